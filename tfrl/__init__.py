@@ -1,0 +1,61 @@
+"""Deep reinforcement learning for TensorFlow 2 and Keras 3.
+
+Names load on first use, so `import tfrl` does not import TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from tfrl.agents.agent import Agent, load
+    from tfrl.agents.ddpg import DDPG
+    from tfrl.agents.dqn import DQN
+    from tfrl.agents.off_policy import OffPolicyAgent
+    from tfrl.agents.on_policy import OnPolicyAgent
+    from tfrl.agents.ppo import PPO
+    from tfrl.agents.reinforce import REINFORCE
+    from tfrl.agents.sac import SAC
+    from tfrl.agents.td3 import TD3
+    from tfrl.envs.make import make_env
+    from tfrl.errors import CheckpointError, NonFiniteError, TfrlError, UsageError
+    from tfrl.math.schedules import Linear
+    from tfrl.replay.batch import Batch
+    from tfrl.saving.exported import ExportedPolicy
+
+_HOMES = {
+    "Agent": "agents.agent",
+    "load": "agents.agent",
+    "OffPolicyAgent": "agents.off_policy",
+    "OnPolicyAgent": "agents.on_policy",
+    "DDPG": "agents.ddpg",
+    "DQN": "agents.dqn",
+    "PPO": "agents.ppo",
+    "REINFORCE": "agents.reinforce",
+    "SAC": "agents.sac",
+    "TD3": "agents.td3",
+    "Batch": "replay.batch",
+    "ExportedPolicy": "saving.exported",
+    "Linear": "math.schedules",
+    "make_env": "envs.make",
+    "CheckpointError": "errors",
+    "NonFiniteError": "errors",
+    "TfrlError": "errors",
+    "UsageError": "errors",
+}
+__all__ = [
+    "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "Batch", "CheckpointError", "ExportedPolicy",
+    "Linear", "NonFiniteError", "OffPolicyAgent", "OnPolicyAgent", "TfrlError", "UsageError", "load",
+    "make_env",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tfrl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,78 @@
+"""What DDPG, TD3 and SAC share: a Q critic that an actor climbs."""
+
+import abc
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.off_policy import OffPolicyAgent
+from tfrl.errors import UsageError
+from tfrl.models.heads import Head
+from tfrl.models.targets import TargetNetwork
+from tfrl.replay.batch import Batch
+
+
+class ActorCritic(OffPolicyAgent):
+    """Args:
+    actor: maps encoded observations to what the head takes.
+    critic: maps `[observations, actions]` to [batch, 1], with actions in [-1, 1]. Twins are made from it.
+    actor_optimizer, critic_optimizer: Keras optimizers, in place of `optimizer` or Adam.
+    """
+
+    head_class: type[Head]
+    actor_activation: str | None = None
+    critics = 1
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        actor: keras.Model | None = None,
+        critic: keras.Model | None = None,
+        actor_optimizer: Any = None,
+        critic_optimizer: Any = None,
+        **settings: Any,
+    ) -> None:
+        if hasattr(type(self), "compute_loss") and type(self).train_step.__module__.startswith("tfrl."):
+            raise UsageError(
+                "This agent has two losses and never calls compute_loss. Override compute_actor_loss or compute_critic_loss."
+            )
+        super().__init__(observation_space, action_space, **settings)
+        self.head: Any = self.head_class(self.actions)
+        last = keras.layers.Activation(self.actor_activation) if self.actor_activation else None
+        self.actor = self.make_network(self.head.units, actor, name="actor", last=last)
+        self.critic = self.make_network(1, critic, name="critic", with_actions=True, copies=self.critics)
+        self.target_critic = TargetNetwork(self.critic)
+        self.actor_optimizer = self.optimizer = self.make_optimizer(self.actor, given=actor_optimizer)
+        self.critic_optimizer = self.make_optimizer(
+            self.critic, learning_rate=self.critic_learning_rate, given=critic_optimizer
+        )
+        self.policy = self.make_policy(self.actor, self.head)
+
+    @abc.abstractmethod
+    def compute_targets(self, batch: Batch) -> tf.Tensor:
+        """What the critic should say of (observation, action), [batch]."""
+
+    @abc.abstractmethod
+    def compute_actor_loss(self, batch: Batch) -> tf.Tensor: ...
+
+    def compute_errors(self, batch: Batch, training: bool = False) -> tf.Tensor:
+        targets = tf.stop_gradient(self.compute_targets(batch))
+        values = self.critic([batch.observations, batch.actions], training=training)
+        return tf.ensure_shape(targets, values.shape[:1])[:, None] - values
+
+    def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
+        errors = self.compute_errors(batch, training=True)
+        return tf.reduce_mean(batch.weights * tf.reduce_mean(tf.square(errors), axis=1))
+
+    def update_critic(self, batch: Batch) -> tf.Tensor:
+        return self.minimize(self.compute_critic_loss, batch, self.critic_optimizer, self.critic)
+
+    def update_actor(self, batch: Batch) -> tf.Tensor:
+        return self.minimize(self.compute_actor_loss, batch, self.actor_optimizer, self.actor)
+
+    def train_step(self, batch: Batch) -> dict[str, Any]:
+        critic_loss, actor_loss = self.update_critic(batch), self.update_actor(batch)
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss, "loss": critic_loss + actor_loss}

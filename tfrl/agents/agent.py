@@ -1,0 +1,286 @@
+"""What every agent can do: the verbs that users call."""
+
+import abc
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+
+from tfrl.agents.parts import Parts
+from tfrl.compiled.block import Block
+from tfrl.envs.describe import describe_env
+from tfrl.envs.group import group
+from tfrl.envs.transitions import Transitions
+from tfrl.errors import UsageError
+from tfrl.fields import COUNT, NATURAL, checked, choice, optional
+from tfrl.replay.batch import Batch
+from tfrl.saving import archive, checkpoint, export
+from tfrl.saving.tracking import network_weights
+from tfrl.spaces.observations import Observed
+from tfrl.training import evaluation, loop
+from tfrl.training.trainer import Trainer
+
+
+class Agent(Parts, abc.ABC):
+    """Derive from `OffPolicyAgent` or `OnPolicyAgent`.
+
+    A subclass's constructor sets `policy` and `exploration`. Keras models, optimizers, variables and plain
+    numbers in its attributes are saved with it.
+    """
+
+    # How many steps take uniform random Box actions before the policy acts.
+    _random_steps = 0
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _OWN_STATE: ClassVar = ("stop_training", "notes")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        agent = super().__new__(cls)
+        # Kept for `load`, so that a subclass need not describe its own arguments.
+        spaces = ("observation_space", "action_space")
+        agent._arguments = args[2:], {name: value for name, value in kwargs.items() if name not in spaces}
+        return agent
+
+    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        self.stop_training = False
+        self.notes: dict[str, Any] = {}  # JSON values and arrays of the user's own, saved in checkpoints.
+        self._environment: dict[str, Any] = describe_env(None)
+        self._last_score: tuple[int, float] | None = None
+        self.trainer = Trainer(self, self.make_seed())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "settings" in vars(self) and (name == "settings" or name in vars(self.settings)):
+            raise AttributeError(
+                f"{name} is fixed when the agent is made. Make a new agent and call set_weights(old.get_weights()); "
+                "for the learning rate, set agent.optimizer.learning_rate."
+            )
+        super().__setattr__(name, value)
+        # Tracing froze the old value.
+        if "trainer" in vars(self) and name not in self._OWN_STATE and not name.startswith("_"):
+            self.trainer.forget_traces(actor=name == "policy")
+
+    @property
+    def steps(self) -> int:
+        """Environment steps so far."""
+        return self.trainer.steps
+
+    @property
+    def episodes(self) -> int:
+        """Training episodes finished so far."""
+        return self.trainer.episodes
+
+    @property
+    def updates(self) -> int:
+        """Gradient updates so far."""
+        return self.trainer.updates
+
+    @abc.abstractmethod
+    def train_step(self, batch: Batch) -> dict[str, Any]:
+        """One update. Returns what to log, by name. It runs compiled."""
+
+    def fit(
+        self,
+        env: Any,
+        steps: int | None = None,
+        *,
+        episodes: int | None = None,
+        validation_env: Any = None,
+        validation_episodes: int = 5,
+        epoch_steps: int = 1_000,
+        epoch_episodes: int | None = None,
+        callbacks: Sequence[Any] | None = None,
+        verbose: int = 1,
+    ) -> keras.callbacks.History:
+        """Trains for `steps` more transitions or `episodes` more episodes, whichever ends first.
+
+        It may stop in mid-episode; the next call continues that episode, on a fresh `env` too.
+
+        Args:
+            env: a Gymnasium environment or vector environment.
+            validation_env: scored greedily after each epoch, as `val_mean_return`.
+            epoch_steps: logs and callbacks come at each multiple of this many steps, and at the end.
+            epoch_episodes: counts epochs in episodes instead.
+            callbacks: Keras callbacks, whose `model` is this agent.
+            verbose: 0 hides the progress bar.
+        """
+        if steps is None and episodes is None:
+            raise UsageError(
+                "fit needs to know when to stop. Pass steps or episodes, as in fit(env, steps=50_000)."
+            )
+        if validation_env is not None:
+            group(validation_env, self.observations, self.actions)
+        self._environment = describe_env(env, self._environment)
+        return loop.fit(
+            self,
+            env,
+            steps=checked("steps", steps, optional(NATURAL)),
+            episodes=checked("episodes", episodes, optional(NATURAL)),
+            validation_env=validation_env,
+            validation_episodes=checked("validation_episodes", validation_episodes, COUNT),
+            epoch_steps=None if epoch_episodes else checked("epoch_steps", epoch_steps, COUNT),
+            epoch_episodes=checked("epoch_episodes", epoch_episodes, optional(COUNT)),
+            callbacks=list(callbacks or ()),
+            verbose=verbose,
+        )
+
+    def evaluate(
+        self, env: Any, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
+    ) -> evaluation.Evaluation:
+        """Plays whole episodes greedily, episode i from `seed + i`. Training is not affected.
+
+        An episode is cut at `max_steps`: by default the environment's time limit, or 10,000 if it has none.
+        """
+        self.trainer.collector.release(env)
+        self.trainer.actor.stale = True
+        result = evaluation.evaluate(
+            self._greedy, env, (self.observations, self.actions), episodes, seed, max_steps
+        )
+        self._last_score = self._policy_checksum(), result.mean_return
+        return result
+
+    def predict(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+        """Greedy actions for a batch of raw observations.
+
+        A Dict or Tuple batch is nested like the space with batched leaves, or is a list of observations.
+        """
+        nested = not (isinstance(observations, list) and self.observations.leaves[0].path)
+        leaves = self.observations.read(observations, nested=nested)
+        if not len(leaves[0]):
+            return np.empty((0, *self.action_space.shape), self.action_space.dtype)
+        if action_mask is not None and len(action_mask) != len(leaves[0]):
+            raise UsageError(
+                f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
+            )
+        self.trainer.actor.notice_changes()
+        return self._greedy(
+            Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask))
+        )
+
+    def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
+        """The action for one raw observation: greedy, or as in training."""
+        observed = self._observed(observation, action_mask)
+        self.trainer.actor.notice_changes()
+        return (self.trainer.act(observed) if explore else self._greedy(observed))[0]
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool,
+        *,
+        action_mask: Any = None,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Stores one transition, and trains if updates are due."""
+        before, after = (
+            self._observed(observation, action_mask),
+            self._observed(next_observation, next_action_mask),
+        )
+        self.trainer.observe(before, action, reward, after, bool(terminated), bool(terminated or truncated))
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Every network's weights, targets and normalisation statistics included."""
+        return [weight.numpy() for weight in network_weights(self)]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        variables = network_weights(self)
+        expected, received = [tuple(one.shape) for one in variables], [np.shape(one) for one in weights]
+        if expected != received:
+            raise UsageError(f"set_weights needs arrays of shapes {expected}. Received: {received}")
+        for variable, value in zip(variables, weights):
+            variable.assign(value)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""
+        if not overwrite and os.path.exists(path):
+            raise UsageError(f"{path} exists. Choose another path, or pass overwrite=True.")
+        checkpoint.save(self, path)
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None, **facts: Any) -> None:
+        """Writes the policy alone to exactly `path`: a SavedModel, or a LiteRT file if it ends in .tflite.
+
+        `facts` are added to its policy.json. `mean_return` is the last evaluation's, if the policy is the same.
+        """
+        format = format or ("litert" if os.fspath(path).endswith(".tflite") else "savedmodel")
+        checksum, score = self._last_score or (None, None)
+        score = score if checksum == self._policy_checksum() else None
+        known = {
+            "algorithm": type(self).__name__.lower(),
+            **self._environment,
+            "steps": self.steps,
+            "mean_return": score,
+        }
+        format = checked("format", format, choice("savedmodel", "litert"))
+        export.export(self.policy, path, format=format, masked=self.trainer.masked, facts=known | facts)
+
+    def _observed(self, observation: Any, mask: Any) -> Observed:
+        return Observed(
+            self.observations.read([observation], nested=False),
+            None if mask is None else self.actions.read_masks([mask]),
+        )
+
+    def _greedy(self, observed: Observed) -> np.ndarray:
+        actor = self.trainer.actor
+        return actor(observed, np.zeros((len(observed.leaves[0]), actor.noise_size), np.float32))[0]
+
+    def _policy_checksum(self) -> int:
+        return zlib.crc32(b"".join(weight.tobytes() for weight in self.policy.get_weights()))
+
+    @abc.abstractmethod
+    def _rows_until_due(self, new: Transitions) -> float:
+        """After how many of the rows `new` it is time to learn; any larger number if not yet."""
+
+    @abc.abstractmethod
+    def _learn(self, gathered: Transitions) -> None: ...
+
+    @abc.abstractmethod
+    def _make_block(self) -> Block: ...
+
+    def _keep_masks(self) -> None:
+        """Called when the first action mask arrives."""
+
+    def _compile(self, program: Any, step: Any, inputs: dict[str, Any]) -> Block:
+        for part in ("policy", "exploration"):
+            if part not in vars(self):
+                raise UsageError(
+                    f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md."
+                )
+        return Block(
+            program,
+            step,
+            inputs,
+            self.trainer.actor.weights,
+            eager=self.settings.run_eagerly,
+            jit=self.settings.jit_compile,
+            autograph=not type(self).__module__.startswith("tfrl."),
+        )
+
+    def _get_state(self) -> dict[str, Any]:
+        return {
+            "trainer": self.trainer.get_state(),
+            "exploration": self.exploration.get_state(),
+            "environment": self._environment,
+            "last_score": self._last_score,
+            "notes": self.notes,
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self.trainer.set_state(archive.loaded(state["trainer"]))
+        self.exploration.set_state(archive.loaded(state["exploration"]))
+        self._environment, self._last_score = state["environment"], state["last_score"]
+        self.notes = archive.loaded(state["notes"])
+
+
+def load(path: str | os.PathLike[str], custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """The agent that `save` wrote to `path`, or the latest one of a run's folder.
+
+    Args:
+        custom_objects: your own classes by name; or an object by the name of the argument that it was.
+    """
+    return checkpoint.load(path, Agent, custom_objects or {})

@@ -1,0 +1,161 @@
+"""What an algorithm is assembled from: networks, targets, optimizers and the policy."""
+
+import dataclasses
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.compiled.clock import Clock, ClockSchedule, RandomStream
+from tfrl.errors import UsageError
+from tfrl.math.schedules import Linear
+from tfrl.models.encoder import Encoder
+from tfrl.models.heads import Head
+from tfrl.models.networks import NetworkBuilder, check_network, side_by_side
+from tfrl.models.policy import Policy
+from tfrl.replay.batch import Batch
+from tfrl.saving.checkpoint import rebuild
+from tfrl.settings import AgentSettings
+from tfrl.spaces.actions import ActionLayout
+from tfrl.spaces.observations import ObservationLayout
+from tfrl.training.exploration import Exploration
+
+
+class Parts:
+    """The half of `Agent` that a subclass's constructor and `train_step` use."""
+
+    settings_class: type[AgentSettings] = AgentSettings
+    policy: Policy
+    exploration: Exploration
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, *, optimizer: Any = None, **settings: Any
+    ) -> None:
+        if optimizer is not None and "learning_rate" in settings:
+            raise UsageError(
+                "Pass optimizer or learning_rate, not both: an optimizer has its own learning rate."
+            )
+        given = self.settings_class.from_dict(vars(self).pop("_saved_settings", settings))
+        objects = {
+            name: rebuild(name, value, {})
+            for name, value in vars(given).items()
+            if isinstance(value, dict) and "class_name" in value
+        }
+        self.settings: Any = dataclasses.replace(
+            given, seed=secrets.randbits(31) if given.seed is None else given.seed, **objects
+        )
+        self.observation_space, self.action_space = observation_space, action_space
+        self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        self._seeds = np.random.default_rng(self.settings.seed)
+        self._builder = NetworkBuilder(self.settings, self.make_seed())
+        self._given_optimizer = optimizer
+        self._optimizer_config = (
+            None if optimizer is None else keras.optimizers.serialize(keras.optimizers.get(optimizer))
+        )
+        self.encoder = Encoder(
+            self.observations,
+            self.settings.preprocess,
+            self.settings.normalize_observations,
+            self.settings.center_pixels,
+        )
+        self.clock = Clock()
+        self.random = RandomStream(self.make_seed())
+
+    def __getattr__(self, name: str) -> Any:
+        """Settings read as attributes: `agent.gamma`."""
+        if name in vars(vars(self).get("settings", object)) and not name.startswith("_"):
+            return getattr(self.settings, name)
+        return super().__getattribute__(name)
+
+    def make_seed(self) -> int:
+        """A new seed that follows from the agent's, for a constructor's own initializers."""
+        return int(self._seeds.integers(2**31))
+
+    def make_network(
+        self,
+        units: int,
+        given: keras.Model | None = None,
+        *,
+        name: str = "network",
+        last: keras.Layer | None = None,
+        with_actions: bool = False,
+        copies: int = 1,
+    ) -> keras.Model:
+        """A network from encoded observations to `units` outputs, or `given` after checking that it is one.
+
+        Args:
+            last: a layer to end the built-in network with. `units` counts the outputs before it.
+            with_actions: the input is `[observations, actions]`.
+            copies: that many independent networks as one model, their outputs side by side.
+        """
+        example = self.encoder.example()
+        if with_actions:
+            example = [example, tf.zeros([2, self.actions.size])]
+        if given is None:
+            networks = [self._builder.build(example, units, last, name) for _ in range(copies)]
+        else:
+            width = units if last is None else last(tf.zeros([1, units])).shape[1]
+            if check_network(given, example, [width, width * copies], name) == width * copies:
+                return given
+            networks = [given, *(self._builder.twin(given, example) for _ in range(copies - 1))]
+        return networks[0] if copies == 1 else side_by_side(networks, example, name)
+
+    def make_policy(self, network: keras.Model, head: Head) -> Policy:
+        """The model that acts and is exported: the encoder, then `network`, then `head`."""
+        check_network(network, self.encoder.example(), [head.units], "The policy's network")
+        return Policy(self.encoder, network, head)
+
+    def make_optimizer(self, *trained: Any, learning_rate: Any = None, given: Any = None) -> keras.Optimizer:
+        """An optimizer for these networks or variables: `given`, a copy of the user's `optimizer`, or Adam."""
+        if given is not None:
+            optimizer = keras.optimizers.get(given)
+        elif self._given_optimizer is not None:
+            optimizer, self._given_optimizer = keras.optimizers.get(self._given_optimizer), None
+        elif self._optimizer_config is not None and learning_rate is None:
+            optimizer = keras.optimizers.deserialize(self._optimizer_config)
+        else:
+            rate = self.settings.learning_rate if learning_rate is None else learning_rate
+            optimizer = keras.optimizers.Adam(
+                ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate
+            )
+        if optimizer.built:
+            raise UsageError(
+                f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one."
+            )
+        optimizer.build([variable for group in _trainable(trained) for variable in group])
+        return optimizer
+
+    def minimize(
+        self, compute_loss: Callable[[Batch], Any], batch: Batch, optimizer: keras.Optimizer, *trained: Any
+    ) -> tf.Tensor:
+        """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
+        groups = _trainable(trained)
+        variables = [variable for group in groups for variable in group]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([variable.value for variable in variables])
+            loss = tf.reduce_mean(compute_loss(batch))
+            loss += sum(tf.reduce_sum(term) for one in trained for term in getattr(one, "losses", ()))
+        gradients = tape.gradient(loss, groups)
+        if all(gradient is None for group in gradients for gradient in group):
+            raise UsageError(
+                f"{compute_loss.__name__} does not depend on the network that it trains. Call the network inside it."
+            )
+        if (limit := self.settings.max_gradient_norm) is not None:
+            gradients = [tf.clip_by_global_norm(group, limit)[0] for group in gradients]
+        optimizer.apply([gradient for group in gradients for gradient in group], variables)
+        return loss
+
+
+def _trainable(trained: Sequence[Any]) -> list[list[keras.Variable]]:
+    """Each network's variables. One that networks share goes with the first."""
+    seen: set[int] = set()
+    groups = []
+    for one in trained:
+        groups.append(
+            [variable for variable in getattr(one, "trainable_variables", [one]) if id(variable) not in seen]
+        )
+        seen.update(map(id, groups[-1]))
+    return [group for group in groups if group]

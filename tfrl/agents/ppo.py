@@ -1,0 +1,73 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.on_policy import OnPolicyAgent
+from tfrl.math.losses import clipped_surrogate, standardized
+from tfrl.math.returns import generalized_advantages
+from tfrl.replay.batch import Batch
+from tfrl.settings import PPOSettings
+
+
+class PPO(OnPolicyAgent):
+    """Several passes over each rollout, with no gain from moving far from the policy that gathered it.
+
+    Args:
+        actor: maps encoded observations to logits, or for a Box to means and then log deviations.
+        critic: maps encoded observations to [batch, 1].
+        **settings: see `tfrl.settings.PPOSettings`.
+    """
+
+    settings_class = PPOSettings
+    settings: PPOSettings
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, *, critic: keras.Model | None = None, **settings: Any
+    ) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        self.critic = self.make_network(1, critic, name="critic")
+        self.optimizer = self.make_optimizer(self.actor, self.critic)
+
+    def compute_values(self, observations: Any, training: bool = False) -> tf.Tensor:
+        return self.critic(observations, training=training)[:, 0]
+
+    def compute_targets(self, batch: Batch) -> tf.Tensor:
+        """The lambda-returns, which the critic learns."""
+        values, next_values = (
+            self.compute_values(batch.observations),
+            self.compute_values(batch.next_observations),
+        )
+        return values + generalized_advantages(
+            batch.rewards, batch.discounts, values, next_values, batch.following, self.settings.gae_lambda
+        )
+
+    def prepare_batch(self, batch: Batch) -> Batch:
+        returns = self.compute_targets(batch)
+        return batch._replace(
+            returns=returns,
+            advantages=standardized(returns - self.compute_values(batch.observations)),
+            log_probs=self.action_distribution(batch).log_prob(batch.actions),
+        )
+
+    def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
+        distribution = self.action_distribution(batch, training=True)
+        # The limit keeps a wild ratio from overflowing.
+        ratios = tf.exp(tf.minimum(distribution.log_prob(batch.actions) - batch.log_probs, 20.0))
+        objective = clipped_surrogate(ratios, batch.advantages, self.settings.clip_range)
+        if self.settings.entropy_bonus:
+            objective += self.settings.entropy_bonus * distribution.entropy()
+        return -tf.reduce_mean(objective)
+
+    def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
+        return tf.reduce_mean(
+            tf.square(batch.returns - self.compute_values(batch.observations, training=True))
+        )
+
+    def compute_loss(self, batch: Batch) -> tf.Tensor:
+        return self.compute_actor_loss(batch) + 0.5 * self.compute_critic_loss(batch)
+
+    def train_step(self, batch: Batch) -> dict[str, Any]:
+        return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.actor, self.critic)}

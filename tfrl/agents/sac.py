@@ -1,0 +1,68 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.actor_critic import ActorCritic
+from tfrl.models.heads import SquashedGaussian
+from tfrl.replay.batch import Batch
+from tfrl.settings import SACSettings
+from tfrl.training.exploration import PolicySampling
+
+
+class SAC(ActorCritic):
+    """Maximises reward plus entropy, for bounded Box actions.
+
+    Args:
+        actor: maps encoded observations to [batch, 2 * action size]: means, then log deviations, before tanh.
+        critic: maps `[observations, actions]` to [batch, 1].
+        **settings: see `tfrl.settings.SACSettings`.
+    """
+
+    settings_class = SACSettings
+    settings: SACSettings
+    head_class = SquashedGaussian
+    critics = 2
+
+    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        self.log_temperature = keras.Variable(math.log(self.settings.initial_temperature))
+        self.temperature_optimizer = self.make_optimizer(self.log_temperature)
+        # Estimated by the latest `sample_actions`, which saves the temperature a pass of its own.
+        self.entropy = keras.Variable(0.0, trainable=False)
+        self.exploration = PolicySampling(self.head)
+
+    @property
+    def temperature(self) -> tf.Tensor:
+        return tf.exp(self.log_temperature)
+
+    def sample_actions(self, observations: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        """Actions and their log-probabilities."""
+        outputs = self.actor(observations, training=training)
+        actions, log_probs = self.head.sample(
+            outputs, self.random.normal([tf.shape(outputs)[0], self.actions.size])
+        )
+        self.entropy.assign(-tf.reduce_mean(log_probs))
+        return actions, log_probs
+
+    def compute_targets(self, batch: Batch) -> tf.Tensor:
+        actions, log_probs = self.sample_actions(batch.next_observations)
+        values = tf.reduce_min(self.target_critic([batch.next_observations, actions]), axis=1)
+        return batch.rewards + batch.discounts * (values - self.temperature * log_probs)
+
+    def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
+        actions, log_probs = self.sample_actions(batch.observations, training=True)
+        values = tf.reduce_min(self.critic([batch.observations, actions], training=False), axis=1)
+        return tf.reduce_mean(self.temperature * log_probs - values)
+
+    def compute_temperature_loss(self, batch: Batch) -> tf.Tensor:
+        target = -self.actions.size if self.settings.target_entropy is None else self.settings.target_entropy
+        return self.log_temperature * (self.entropy - target)
+
+    def train_step(self, batch: Batch) -> dict[str, Any]:
+        logs = super().train_step(batch)
+        self.minimize(self.compute_temperature_loss, batch, self.temperature_optimizer, self.log_temperature)
+        return {**logs, "temperature": self.temperature, "entropy": self.entropy}

@@ -1,0 +1,1 @@
+"""The fast path: blocks of updates in one call, and acting outside TensorFlow."""

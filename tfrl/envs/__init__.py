@@ -1,0 +1,1 @@
+"""Making and stepping environments. Nothing here imports TensorFlow."""

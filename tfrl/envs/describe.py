@@ -1,0 +1,42 @@
+"""What an export records about the environment that it was trained on."""
+
+import json
+from typing import Any
+
+from tfrl.envs import atari
+
+_VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+# Arguments that hold credentials must not travel with a model.
+_SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "api_key", "apikey", "access_key")
+
+
+def public_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    kept = {
+        name: value
+        for name, value in arguments.items()
+        if not any(word in name.lower() for word in _SECRET_WORDS)
+    }
+    return json.loads(json.dumps(kept, default=lambda value: f"<{type(value).__name__}>", skipkeys=True))
+
+
+def describe_env(env: Any, previous: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The id, arguments and wrappers, as far as `env`'s spec knows them."""
+    if hasattr(getattr(env, "unwrapped", None), "get_attr"):
+        spec = env.unwrapped.get_attr("spec")[0]
+    else:
+        spec = getattr(env, "spec", None)
+    if spec is None:
+        return previous or {"env_id": None, "env_args": {}, "wrappers": [], "client_preprocessing": None}
+    arguments = public_arguments(
+        {name: value for name, value in spec.kwargs.items() if name not in _VECTOR_ARGUMENTS}
+    )
+    wrappers = [
+        {"name": one.entry_point, **public_arguments(one.kwargs or {})} for one in spec.additional_wrappers
+    ]
+    preprocessing = "Apply the wrappers listed here, in order." if wrappers else None
+    return {
+        "env_id": spec.id,
+        "env_args": arguments,
+        "wrappers": wrappers,
+        "client_preprocessing": atari.describe_stacks(arguments) if atari.is_stacked(env) else preprocessing,
+    }

@@ -1,0 +1,69 @@
+"""Enough of the episodes in progress to play them again, with no pickle."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.envs.group import EnvGroup
+from tfrl.envs.transitions import replace
+from tfrl.spaces.observations import Observed
+
+# Longer episodes are forgotten, so that an endless one cannot fill memory.
+LONGEST_EPISODE = 100_000
+
+
+class Journal:
+    """Each environment's seed or random state at its last reset, and the actions since."""
+
+    def __init__(self, starts: list[Any]) -> None:
+        self.starts = starts
+        self.actions: list[np.ndarray] = []
+        self.ticks = 0
+        self.began = [0] * len(starts)  # The tick at which each episode began.
+
+    def record(self, actions: np.ndarray) -> None:
+        self.actions.append(actions)
+        self.ticks += 1
+        if len(self.actions) > LONGEST_EPISODE:
+            del self.actions[: LONGEST_EPISODE // 10]
+
+    def begin(self, rows: np.ndarray, starts: list[Any]) -> None:
+        for row, start in zip(rows, starts):
+            self.starts[row], self.began[row] = start, self.ticks
+        del self.actions[: max(0, len(self.actions) - (self.ticks - min(self.began)))]
+
+    def episode_actions(self, row: int) -> list[np.ndarray]:
+        return [actions[row] for actions in self.actions[self.began[row] - self.ticks :]]
+
+    def replay(self, envs: EnvGroup) -> Observed | None:
+        """Brings `envs` to where the journal ends and returns what they see; None where that is impossible."""
+        oldest = min(self.began)
+        if not envs.rewindable or envs.count != len(self.starts) or self.ticks - oldest > len(self.actions):
+            return None
+        if any(start is None for start in self.starts):
+            return None
+        observed = envs.reset(0)
+        for tick in range(oldest, self.ticks + 1):
+            # All step together, so a younger episode is reset again until its time comes.
+            rows = np.flatnonzero(np.array(self.began) >= tick)
+            if len(rows):
+                observed = replace(observed, rows, envs.rewind(rows, [self.starts[row] for row in rows]))
+            if tick < self.ticks:
+                observed, _, terminated, truncated = envs.step(self.actions[tick - self.ticks])
+                if np.any((terminated | truncated) & (np.array(self.began) <= tick)):
+                    return None
+        return observed
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "starts": self.starts,
+            "began": self.began,
+            "ticks": self.ticks,
+            "actions": np.array(self.actions),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Journal":
+        journal = cls(state["starts"])
+        journal.began, journal.ticks, journal.actions = state["began"], state["ticks"], list(state["actions"])
+        return journal

@@ -1,0 +1,41 @@
+"""Errors whose message is enough: the command line prints them without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TfrlError(Exception):
+    """Base of the errors that tfrl raises on purpose."""
+
+
+class UsageError(TfrlError, ValueError):
+    """A setting, space, network, environment or path that cannot work."""
+
+
+class CheckpointError(UsageError):
+    """A checkpoint that is missing, damaged, mismatched or too new."""
+
+
+class NonFiniteError(TfrlError, FloatingPointError):
+    """A NaN or infinity in an observation, reward, loss or weight."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one."""
+    by_lower = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    hint = f"Did you mean {by_lower[nearest[0]]!r}?" if nearest else f"Use {', '.join(by_lower.values())}."
+    return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def missing_extra(purpose: str, extra: str) -> UsageError:
+    return UsageError(f"{purpose} needs the {extra} extra. In tfrl's folder, run: pip install '.[{extra}]'")
+
+
+def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(purpose, extra) from error

@@ -1,0 +1,37 @@
+"""Pieces of objectives. Each keeps its batch axis: the caller weights and averages."""
+
+import tensorflow as tf
+
+# Far below any value, yet finite, so that a discount or probability of 0 still cancels it.
+ILLEGAL = -1e30
+
+
+def huber(errors: tf.Tensor) -> tf.Tensor:
+    """Half the square within [-1, 1] and linear outside (Huber, 1964), element by element."""
+    inner = tf.clip_by_value(errors, -1.0, 1.0)
+    return tf.stop_gradient(inner) * (errors - 0.5 * tf.stop_gradient(inner))
+
+
+def masked(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    """`values` [batch, actions] with illegal actions too low to win a maximum or get any probability."""
+    return values if legal is None else tf.where(legal, values, ILLEGAL)
+
+
+def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """values[i, actions[i]], from [batch, actions] and [batch]."""
+    # A select, unlike a gather, has a dense gradient that XLA fuses.
+    taken = tf.equal(tf.cast(actions, tf.int32)[:, None], tf.range(tf.shape(values)[1]))
+    return tf.reduce_sum(tf.where(taken, values, 0.0), axis=1)
+
+
+def standardized(values: tf.Tensor) -> tf.Tensor:
+    """`values` [batch] with mean 0 and deviation 1; all 0 when they are all equal."""
+    values = values - values[0]  # Exact for equal values, whose mean may round.
+    return (values - tf.reduce_mean(values)) / (tf.math.reduce_std(values) + 1e-8)
+
+
+def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:
+    """PPO's objective (Schulman et al., 2017), to be maximised. Shapes are [batch]."""
+    return tf.minimum(
+        ratios * advantages, tf.clip_by_value(ratios, 1 - clip_range, 1 + clip_range) * advantages
+    )

@@ -1,0 +1,1 @@
+"""Encoders, networks, heads and the policy."""

@@ -1,0 +1,122 @@
+"""From raw observations to what networks take."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from tfrl.errors import UsageError
+from tfrl.math.moments import Moments
+from tfrl.spaces.observations import Leaf, ObservationLayout, channel_axis
+
+
+def leaf_specs(leaves: Sequence[Leaf], batch: int | None = None) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec((batch, *leaf.shape), leaf.dtype, leaf.name) for leaf in leaves]
+
+
+def _stored_layout(layout: ObservationLayout, preprocess: keras.Layer) -> ObservationLayout:
+    result = preprocess(layout.nest([tf.constant(leaf) for leaf in layout.examples(2)]))
+    if not tf.is_tensor(result) or preprocess.variables:
+        raise UsageError(
+            "preprocess must return one tensor and hold no variables, since replay keeps its output. "
+            "Move what learns or draws random numbers into the network."
+        )
+    limits = (0, 255) if result.dtype == tf.uint8 else (-np.inf, np.inf)
+    return ObservationLayout(spaces.Box(*limits, tuple(result.shape[1:]), result.dtype.as_numpy_dtype))
+
+
+class Encoder(keras.Layer):
+    """`compact` runs before storage and `encode` after sampling; acting runs both.
+
+    A lone Box keeps its shape, and an image becomes [batch, height, width, channels] in [0, 1]. Other leaves
+    are flattened (discrete ones one-hot) and joined into a vector. Where there is more than one result,
+    they come as a dict: "vector", and each image under its leaf's name.
+    """
+
+    def __init__(
+        self, layout: ObservationLayout, preprocess: keras.Layer | None, normalize: bool, center_pixels: bool
+    ) -> None:
+        super().__init__(name="encoder", dtype="float32")
+        self.layout, self.preprocess, self.center_pixels = layout, preprocess, center_pixels
+        self.stored = layout if preprocess is None else _stored_layout(layout, preprocess)
+        self.has_images = any(channel_axis(leaf.space) is not None for leaf in self.stored.leaves)
+        # By leaf name: the mean and the reciprocal of the deviation, stacked.
+        self.statistics = {
+            leaf.name: self.add_weight(
+                (2, *leaf.shape),
+                lambda shape, dtype: tf.stack([tf.zeros(shape[1:]), tf.ones(shape[1:])]),
+                trainable=False,
+            )
+            for leaf in self.stored.leaves
+            if normalize and isinstance(leaf.space, spaces.Box) and channel_axis(leaf.space) is None
+        }
+        self.built = True
+
+    def compact(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return list(leaves) if self.preprocess is None else [self.preprocess(self.layout.nest(leaves))]
+
+    def encode(self, stored: Sequence[tf.Tensor]) -> Any:
+        results, vectors = {}, []
+        for leaf, values in zip(self.stored.leaves, stored):
+            if channel_axis(leaf.space) is not None:
+                results[leaf.name] = self._encode_image(leaf, values)
+            elif leaf.shape and not leaf.path and isinstance(leaf.space, spaces.Box):
+                return self._encode_numbers(leaf, values)
+            else:
+                encoded = self._encode_numbers(leaf, values)
+                vectors.append(tf.reshape(encoded, [-1, math.prod(encoded.shape[1:])]))
+        if vectors:
+            results["vector_" if "vector" in results else "vector"] = tf.concat(vectors, 1)
+        return results if len(results) > 1 else results.popitem()[1]
+
+    def example(self, count: int = 2) -> Any:
+        """An encoded batch, to build and check networks on."""
+        return self.encode([tf.constant(leaf) for leaf in self.stored.examples(count)])
+
+    def _encode_numbers(self, leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
+        if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = np.ravel(leaf.space.nvec if leaf.shape else leaf.space.n)  # type: ignore[union-attr]
+            indices = tf.reshape(tf.cast(values, tf.int32) - np.int32(leaf.space.start), [-1, len(counts)])
+            return tf.concat([tf.one_hot(indices[:, i], int(count)) for i, count in enumerate(counts)], 1)
+        values = tf.cast(values, tf.float32)
+        if leaf.name not in self.statistics:
+            return values
+        mean, precision = tf.unstack(tf.convert_to_tensor(self.statistics[leaf.name]))
+        return tf.clip_by_value((values - mean) * precision, -10.0, 10.0)
+
+    def _encode_image(self, leaf: Leaf, images: tf.Tensor) -> tf.Tensor:
+        if len(leaf.shape) == 2:
+            images = images[..., None]
+        elif len(leaf.shape) == 4:
+            depth, height, width, channels = leaf.shape
+            images = tf.reshape(tf.transpose(images, [0, 2, 3, 1, 4]), [-1, height, width, depth * channels])
+        elif channel_axis(leaf.space) == 0:
+            images = tf.transpose(images, [0, 2, 3, 1])
+        images = tf.cast(images, tf.float32)
+        low, high = float(leaf.space.low.min()), float(leaf.space.high.max())
+        if not 0 < high - low < 1e6:
+            return images
+        bottom = -1.0 if self.center_pixels else 0.0
+        scale = (1 - bottom) / (high - low)
+        return images * scale + (bottom - low * scale) if bottom or low else images * scale
+
+
+class Normalizer:
+    """Keeps an encoder's statistics, in float64 on the host."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self.moments = {
+            name: Moments(tuple(variable.shape[1:])) for name, variable in encoder.statistics.items()
+        }
+
+    def update(self, stored: Sequence[np.ndarray]) -> None:
+        for leaf, values in zip(self._encoder.stored.leaves, stored):
+            if moments := self.moments.get(leaf.name):
+                moments.update(values)
+                statistics = np.stack([moments.mean, 1 / np.sqrt(moments.variance + 1e-8)])
+                self._encoder.statistics[leaf.name].assign(statistics.astype(np.float32))

@@ -1,0 +1,128 @@
+"""The built-in networks, and checks on users' own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import UsageError
+from tfrl.settings import AgentSettings
+
+# Filters, kernel size and stride. The large one is from Mnih et al. (2015), and needs 36 pixels a side.
+LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
+
+
+class Dueling(keras.Layer):
+    """Q = V + A - mean(A) (Wang et al., 2016), from [batch, 1 + actions]."""
+
+    def call(self, outputs: tf.Tensor) -> tf.Tensor:
+        advantages = outputs[:, 1:]
+        return outputs[:, :1] + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+
+class AppendLogDeviation(keras.Layer):
+    """Adds a learned log deviation for each mean, the same for every observation."""
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.log_deviation = self.add_weight(shape[1:], "zeros")
+
+    def call(self, means: tf.Tensor) -> tf.Tensor:
+        return tf.concat([means, tf.zeros_like(means) + self.log_deviation], axis=1)
+
+
+class NetworkBuilder:
+    """Stacks layers as the settings say, each with a seed of its own."""
+
+    def __init__(self, settings: AgentSettings, seed: int) -> None:
+        self._settings = settings
+        self._random = np.random.default_rng(seed)
+
+    def _initializers(self) -> dict[str, Any]:
+        try:
+            kernel = keras.initializers.get(self._settings.kernel_initializer)
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"kernel_initializer must name a Keras initializer. Received: {self._settings.kernel_initializer!r}"
+            ) from error
+        if "seed" in (config := kernel.get_config()):
+            kernel = kernel.from_config({**config, "seed": int(self._random.integers(2**31))})
+        return {
+            "kernel_initializer": kernel,
+            "bias_initializer": keras.initializers.Constant(self._settings.bias_value),
+        }
+
+    def _features(self, inputs: Any) -> Any:
+        if len(inputs.shape) == 4 and min(inputs.shape[1:3]) >= 5:
+            large = min(inputs.shape[1:3]) >= 36
+            padding = self._settings.conv_padding if large else "same"
+            for layer in LARGE_IMAGE_LAYERS if large else SMALL_IMAGE_LAYERS:
+                inputs = keras.layers.Conv2D(*layer, padding, activation="relu", **self._initializers())(
+                    inputs
+                )
+        return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
+
+    def build(
+        self, example: Any, units: int, last: keras.Layer | None = None, name: str | None = None
+    ) -> keras.Model:
+        """Convolutions on each image, dense layers on everything together, then `units` outputs and `last`."""
+        inputs = symbolic(example)
+        features = [self._features(one) for one in keras.tree.flatten(inputs)]
+        hidden = features[0] if len(features) == 1 else keras.layers.Concatenate()(features)
+        for width in self._settings.hidden_units:
+            hidden = keras.layers.Dense(width, self._settings.activation, **self._initializers())(hidden)
+        outputs = keras.layers.Dense(units, **self._initializers())(hidden)
+        return keras.Model(inputs, outputs if last is None else last(outputs), name=name)
+
+    def twin(self, network: keras.Model, example: Any) -> keras.Model:
+        """A network like `network`, with fresh weights."""
+        try:
+            twin = keras.models.clone_model(network)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise UsageError(
+                f"Cannot copy {network.name!r} to make its twin. Give it get_config, or two outputs."
+            ) from error
+        twin(example)
+        # A seeded initializer would give the twin the same weights, and an unseeded one would ignore our seed.
+        for fresh, original in zip(twin.trainable_weights, network.trainable_weights):
+            fresh.assign(self._random.permuted(original.numpy()))
+        return twin
+
+
+def symbolic(example: Any) -> Any:
+    return keras.tree.map_structure(lambda tensor: keras.Input(tuple(tensor.shape[1:])), example)
+
+
+def side_by_side(networks: Sequence[keras.Model], example: Any, name: str) -> keras.Model:
+    """One model whose columns are the outputs of `networks`."""
+    inputs = symbolic(example)
+    for index, network in enumerate(networks):
+        if network.name in [other.name for other in networks[:index]]:
+            network.name += f"_{index}"
+    return keras.Model(
+        inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name=name
+    )
+
+
+def check_network(network: Any, example: Any, units: Sequence[int], role: str) -> int:
+    """Builds a network by calling it, and returns its number of outputs, which must be one of `units`."""
+    if not isinstance(network, keras.Model):
+        raise UsageError(f"{role} must be a keras.Model. Received: {network!r}")
+    shapes = keras.tree.map_structure(
+        lambda tensor: str(("batch", *tensor.shape[1:])).replace("'", ""), example
+    )
+    try:
+        outputs = network(example, training=False)
+    except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
+        raise UsageError(
+            f"{role} must accept float32 inputs of shape {shapes}, but raised: {error}"
+        ) from error
+    shape = tuple(outputs.shape) if tf.is_tensor(outputs) else type(outputs).__name__
+    if shape not in [(len(keras.tree.flatten(example)[0]), count) for count in units]:
+        received = f"(batch, {', '.join(map(str, shape[1:]))})" if tf.is_tensor(outputs) else f"a {shape}"
+        raise UsageError(
+            f"{role} must return shape (batch, {units[0]}), but returned {received}. End it in Dense({units[0]})."
+        )
+    return shape[1]  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Tuned and article settings, as ALGORITHM.ENVIRONMENT.PRESET.toml."""

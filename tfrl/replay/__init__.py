@@ -1,0 +1,1 @@
+"""Storing transitions and sampling batches."""

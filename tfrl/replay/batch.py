@@ -1,0 +1,32 @@
+"""What the training hooks receive."""
+
+from typing import Any, NamedTuple
+
+
+class Batch(NamedTuple):
+    """Transitions as tensors, with the batch axis first.
+
+    Attributes:
+        observations: encoded, ready for the networks.
+        actions: int32 indices from 0, or float32 [batch, size] where -1 and 1 are the Box's bounds.
+        rewards: with `n_step`, the discounted sum over those steps.
+        next_observations: encoded; where the bootstrap starts. Never from the next episode.
+        discounts: what to multiply the bootstrap by: 0 after termination, else gamma to the steps taken.
+        weights: importance weights of prioritized replay; else 1.
+        action_masks, next_action_masks: bool, true where legal; None unless the environment gives masks.
+        following: on-policy, before minibatching: the row of the episode's next step, or the row itself.
+        returns, advantages, log_probs: on-policy: filled by `prepare_batch`.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    discounts: Any
+    weights: Any = 1.0
+    action_masks: Any = None
+    next_action_masks: Any = None
+    following: Any = None
+    returns: Any = None
+    advantages: Any = None
+    log_probs: Any = None

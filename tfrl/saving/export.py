@@ -1,0 +1,162 @@
+"""Writing a policy that runs without tfrl, and checking it before it appears under its name."""
+
+import importlib.metadata
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tfrl
+from tfrl.compiled import litert
+from tfrl.compiled.calls import needs_python, operations
+from tfrl.compiled.clock import uniform_from_seed
+from tfrl.errors import NonFiniteError, TfrlError, UsageError
+from tfrl.models.encoder import leaf_specs
+from tfrl.models.heads import StochasticHead
+from tfrl.models.policy import Policy
+from tfrl.saving.exported import FORMAT_VERSION, ExportedPolicy, info_path, write_info
+from tfrl.saving.files import replacing_folder
+from tfrl.spaces.config import space_to_config
+from tfrl.spaces.observations import Observed
+
+_CHECKED_ROWS = 64
+
+
+class _Signatures:
+    """The served functions. Each takes its inputs in the order of its specs."""
+
+    def __init__(self, policy: Policy, masked: bool) -> None:
+        self.policy = policy
+        self.leaves = len(policy.encoder.layout.leaves)
+        self.specs = leaf_specs(policy.encoder.layout.leaves)
+        if masked:
+            self.specs.append(tf.TensorSpec((None, policy.head.actions.mask_size), tf.int8, "action_mask"))
+
+    def greedy(self, *inputs: tf.Tensor, noise: Any = 0.0) -> dict[str, tf.Tensor]:
+        mask = inputs[self.leaves] if len(inputs) > self.leaves else None
+        return self.policy.serve(inputs[: self.leaves], mask, noise)
+
+    def sample(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        head = self.policy.head
+        uniform = uniform_from_seed([tf.shape(inputs[0])[0], head.noise_size], inputs[-1])
+        return self.greedy(*inputs[:-1], noise=head.noise(uniform))  # type: ignore[attr-defined]
+
+    def trace(self) -> Any:
+        traced = tf.function(lambda *inputs: self.greedy(*inputs), autograph=False).get_concrete_function(
+            *self.specs
+        )
+        if needs_python(operations(traced)):
+            raise UsageError(
+                "The policy calls Python or prints, which an export cannot. Use TensorFlow or Keras operations only."
+            )
+        return traced
+
+
+def _write_saved_model(signatures: _Signatures, path: Path) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(signatures.policy)
+    archive.add_endpoint("serving_default", lambda *inputs: signatures.greedy(*inputs), signatures.specs)
+    if isinstance(signatures.policy.head, StochasticHead):
+        specs = [*signatures.specs, tf.TensorSpec([2], tf.int64, "seed")]
+        archive.add_endpoint("sample", lambda *inputs: signatures.sample(*inputs), specs)
+    archive.write_out(os.fspath(path), verbose=False)
+
+
+def _write_litert(signatures: _Signatures, path: Path) -> None:
+    # As constants, the weights are packed once when the file is opened.
+    weights = [(weight, weight.numpy()) for weight in signatures.policy.weights]
+
+    def frozen(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        with keras.StatelessScope(weights):
+            return signatures.greedy(*inputs)
+
+    try:
+        model = litert.convert(tf.function(frozen, autograph=False).get_concrete_function(*signatures.specs))
+    except Exception as error:  # The converter's error class is not public.
+        raise UsageError(
+            f"The policy needs operations that LiteRT lacks; export a SavedModel instead. {str(error).strip()[-300:]}"
+        ) from error
+    path.write_bytes(model)
+
+
+def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
+    def tensor(value: Any) -> dict[str, Any]:
+        return {"dtype": value.dtype.name, "shape": [None, *value.shape[1:]]}
+
+    policy = signatures.policy
+    example = [*policy.encoder.layout.examples(1), np.ones((1, policy.head.actions.mask_size), np.int8)]
+    if policy.encoder.has_images:
+        example[:-1] = map(np.zeros_like, example[:-1])
+    return {
+        "format_version": FORMAT_VERSION,
+        **facts,
+        "observation_space": space_to_config(policy.encoder.layout.space),
+        "action_space": space_to_config(policy.head.actions.space),
+        "inputs": {spec.name: tensor(spec) for spec in signatures.specs},
+        "outputs": {name: tensor(value) for name, value in signatures.trace().structured_outputs.items()},
+        "versions": {"tfrl": tfrl.__version__, "tensorflow": tf.__version__}
+        | {name: importlib.metadata.version(name) for name in ("keras", "gymnasium", "numpy")},
+        "example_request": {
+            "instances": [{spec.name: array[0].tolist() for spec, array in zip(signatures.specs, example)}]
+        },
+    }
+
+
+def _check(signatures: _Signatures, path: Path) -> None:
+    """Compares what was written with the live policy."""
+    policy = signatures.policy
+    leaves, masks = policy.encoder.layout.examples(_CHECKED_ROWS), None
+    if len(signatures.specs) > signatures.leaves:
+        draws = np.random.default_rng(0).random((_CHECKED_ROWS, policy.head.actions.mask_size))
+        masks = policy.head.actions.read_masks(list(draws < 0.5))
+    served = ExportedPolicy(path).serve(Observed(leaves, masks))
+    for name, value in policy.serve([tf.constant(leaf) for leaf in leaves], masks).items():
+        expected = value.numpy()
+        if expected.dtype.kind == "f":
+            agrees = np.allclose(served[name], expected, atol=1e-3 * max(1.0, np.abs(expected).max()))
+        else:
+            agrees = np.mean(served[name] != expected) < 0.02  # Rounding may break a tie another way.
+        if not agrees:
+            raise TfrlError(
+                f"The export's {name} differs from the live policy's, so nothing was written. Does the network "
+                "draw random numbers or read Python state when training=False?"
+            )
+
+
+def export(
+    policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]
+) -> None:
+    """Writes `policy` to exactly `path`. `facts` go into policy.json."""
+    target = Path(path).absolute()
+    if not all(np.isfinite(weight).all() for weight in policy.get_weights()):
+        raise NonFiniteError("The policy's weights hold NaN or infinity. Export the last good checkpoint.")
+    signatures = _Signatures(policy, masked)
+    info = _describe(signatures, facts)
+
+    def build(write: Callable[[_Signatures, Path], None], place: Path) -> None:
+        write(signatures, place)
+        write_info(place, info)
+        _check(signatures, place)
+
+    if (format == "litert") != (target.suffix == ".tflite"):
+        raise UsageError(f"A LiteRT file's name, and no other export's, ends in .tflite. Received: {path}")
+    if format == "litert":
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+            build(_write_litert, place := Path(scratch, target.name))
+            place.replace(target)
+            info_path(place).replace(info_path(target))
+        return
+    own = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+    entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
+    if target.is_file() or (entries and not ("saved_model.pb" in entries and entries <= own)):
+        raise UsageError(
+            f"{path} holds something other than a SavedModel, which exporting would destroy. Choose a new folder."
+        )
+    with replacing_folder(target) as place:
+        build(_write_saved_model, place)

@@ -1,0 +1,1 @@
+"""The fit loop, exploration, evaluation and callbacks."""

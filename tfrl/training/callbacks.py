@@ -1,0 +1,87 @@
+"""Callbacks that stock Keras lacks."""
+
+import math
+import os
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm.auto import tqdm
+
+from tfrl.envs.collector import Episode
+from tfrl.models.encoder import leaf_specs
+
+
+class ProgressBar(keras.callbacks.Callback):
+    """What `fit(verbose=1)` shows."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        total = self.params["last_step"]
+        self._bar = tqdm(
+            total=total if total < math.inf else None,
+            initial=self.model.steps,
+            unit="step",
+            unit_scale=True,
+            mininterval=0.5,
+        )
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        scores = {
+            label: logs.get(key, math.nan)
+            for label, key in (("return", "mean_return"), ("greedy", "val_mean_return"))
+        }
+        self._bar.set_postfix(
+            {label: f"{score:.1f}" for label, score in scores.items() if not math.isnan(score)}, refresh=False
+        )
+        self._bar.update(self.model.steps - self._bar.n)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._bar.close()
+
+
+class DetailedReport(keras.callbacks.Callback):
+    """Writes to TensorBoard the policy's graph, each episode, and each epoch's layer activations."""
+
+    def __init__(self, log_dir: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._log_dir = os.fspath(log_dir)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        policy = self.model.policy
+        self._writer = tf.summary.create_file_writer(self._log_dir)
+        with self._writer.as_default():
+            serve = tf.function(policy.serve, autograph=False)
+            tf.summary.graph(serve.get_concrete_function(leaf_specs(policy.encoder.layout.leaves)).graph)
+        # Only a network that was built from an Input knows its layers' outputs.
+        network, self._activations = policy.network, None
+        if getattr(network, "inputs", None):
+            outputs = {layer.name: layer.output for layer in network.layers if layer.weights}
+            self._activations = keras.Model(network.inputs, outputs)
+
+    def on_episode_end(self, episode: Episode) -> None:
+        agent = self.model
+        figures = {"score": episode.score, "steps": episode.length}
+        if hasattr(agent, "replay"):
+            figures["replay_size"] = len(agent.replay)
+        if not agent.actions.shape:
+            counts = np.bincount(
+                np.array(episode.actions) - agent.actions.offset, minlength=agent.actions.mask_size
+            )
+            figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts)}
+        with self._writer.as_default(step=agent.steps):
+            for name, value in figures.items():
+                tf.summary.scalar(f"episode/{name}", value)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._activations is not None:
+            encoder = self.model.encoder
+            encoded = encoder.encode(
+                encoder.compact([tf.constant(leaf) for leaf in self.model.trainer.collector.observed.leaves])
+            )
+            with self._writer.as_default(step=self.model.steps):
+                for name, values in self._activations(keras.tree.flatten(encoded)).items():
+                    tf.summary.histogram(f"activations/{name}", values)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._writer.close()

@@ -1,0 +1,94 @@
+"""Scoring a policy on whole episodes. Nothing here imports TensorFlow."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from tfrl.envs import atari
+from tfrl.envs.collector import require_finite
+from tfrl.envs.group import EnvGroup, LocalGroup, group
+from tfrl.envs.transitions import replace
+from tfrl.fields import COUNT, NATURAL, checked, optional
+from tfrl.spaces.actions import ActionLayout
+from tfrl.spaces.observations import ObservationLayout, Observed
+
+# Where an environment with no time limit is cut off.
+DEFAULT_STEP_LIMIT = 10_000
+
+
+class Evaluation(NamedTuple):
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+
+def step_limit(env: Any) -> int:
+    """The environment's own time limit, or else the default."""
+    if hasattr(env.unwrapped, "get_attr"):
+        specs = env.unwrapped.get_attr("spec")
+        env = env.unwrapped.envs[0] if hasattr(env.unwrapped, "envs") else env
+    else:
+        specs = [env.spec]
+    if atari.is_game(env):
+        return atari.LONGEST_GAME
+    if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
+        return int(
+            env.get_wrapper_attr("_max_episode_steps")
+        )  # A TimeLimit with no spec says it nowhere else.
+    return getattr(specs[0], "max_episode_steps", None) or DEFAULT_STEP_LIMIT
+
+
+def _play_round(
+    choose: Callable[[Observed], np.ndarray], envs: EnvGroup, wanted: int, seed: int, limit: int
+) -> Evaluation:
+    """One episode in each of the first `wanted` environments, so that short episodes get no extra weight."""
+    observed = envs.reset(seed)
+    returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
+    playing = np.arange(envs.count) < wanted
+    left = wanted
+    for step in range(1, limit + 1):
+        observed, rewards, terminated, truncated = envs.step(choose(observed))
+        returns += rewards if left == envs.count else rewards * playing
+        rows = (terminated | truncated).nonzero()[0]
+        if len(rows):
+            lengths[rows[playing[rows]]] = step
+            playing[rows] = False
+            if not (left := np.count_nonzero(playing)):
+                break
+            if isinstance(envs, LocalGroup):
+                envs.retire(rows)
+            else:
+                observed = replace(observed, rows, envs.restart(rows))
+    lengths[playing] = limit
+    require_finite(
+        returns.sum(keepdims=True), "rewards of an evaluation episode that ended", int(lengths.max())
+    )
+    return Evaluation(returns[:wanted], lengths[:wanted])
+
+
+def evaluate(
+    choose: Callable[[Observed], np.ndarray],
+    env: Any,
+    layouts: tuple[ObservationLayout, ActionLayout],
+    episodes: int,
+    seed: int | None,
+    max_steps: int | None,
+) -> Evaluation:
+    """Plays `episodes` with `choose`. Episode i is reset with `seed + i`, however many environments there are."""
+    episodes = checked("episodes", episodes, COUNT)
+    seed = checked("seed", seed, optional(NATURAL))
+    seed = int(np.random.default_rng().integers(2**30)) if seed is None else seed
+    group(env, *layouts)  # Refuses what is no environment before anything asks it questions.
+    limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, COUNT)
+    with atari.raw_rewards(env) as scored:
+        envs = group(scored, *layouts)
+        rounds = [
+            _play_round(choose, envs, min(envs.count, episodes - done), seed + done, limit)
+            for done in range(0, episodes, envs.count)
+        ]
+    return Evaluation(*map(np.concatenate, zip(*rounds)))

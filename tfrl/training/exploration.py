@@ -1,0 +1,103 @@
+"""Exploration, as the noise that a policy's head adds. Drawing it for many steps at once makes it cheap."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from tfrl.math.schedules import values_at
+from tfrl.models.heads import StochasticHead
+
+_ROWS = 512
+
+
+class Exploration(abc.ABC):
+    """A subclass says how to `draw`."""
+
+    def __init__(self) -> None:
+        self._table = np.zeros((0, 0, 0), np.float32)
+        self._used = 0
+
+    @abc.abstractmethod
+    def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
+        """Noise [rows, size] for the environment `steps` [rows]."""
+
+    def logs(self, step: int) -> dict[str, float]:
+        return {}
+
+    def next(self, random: np.random.Generator, step: int, first: np.ndarray, size: int) -> np.ndarray:
+        """Noise for one step of each environment. `first` says which are starting an episode."""
+        count = len(first)
+        if self._used == len(self._table) or self._table.shape[1] != count:
+            steps = step + np.arange(count * max(1, _ROWS // count))
+            self._table, self._used = (
+                self.draw(random, steps, size).astype(np.float32).reshape(-1, count, size),
+                0,
+            )
+        self._used += 1
+        return self._table[self._used - 1]
+
+    def get_state(self) -> dict[str, Any]:
+        return {"table": self._table[self._used :]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._table, self._used = state["table"], 0
+
+
+class EpsilonGreedy(Exploration):
+    """With chance `epsilon`, noise so large that the action values play no part. Masks still apply."""
+
+    def __init__(self, epsilon: Any) -> None:
+        super().__init__()
+        self.epsilon = epsilon
+
+    def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
+        exploring = random.random(len(steps)) < values_at(self.epsilon, steps)
+        return exploring[:, None] * random.random((len(steps), size)) * 1e20
+
+    def logs(self, step: int) -> dict[str, float]:
+        return {"epsilon": float(values_at(self.epsilon, np.array([step]))[0])}
+
+
+class GaussianNoise(Exploration):
+    def __init__(self, scale: Any) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
+        return values_at(self.scale, steps)[:, None] * random.standard_normal((len(steps), size))
+
+
+class OrnsteinUhlenbeckNoise(GaussianNoise):
+    """x <- (1 - theta) x + scale N(0, 1), from 0 in each episode (Lillicrap et al., 2015)."""
+
+    def __init__(self, scale: Any, theta: float) -> None:
+        super().__init__(scale)
+        self.theta = theta
+        self._noise = np.zeros((0, 0), np.float32)
+
+    def next(self, random: np.random.Generator, step: int, first: np.ndarray, size: int) -> np.ndarray:
+        kicks = super().next(random, step, first, size)
+        previous = self._noise * ~first[:, None] if self._noise.shape == kicks.shape else 0
+        self._noise = kicks + (1 - self.theta) * previous
+        return self._noise
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "noise": self._noise}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._noise = state["noise"]
+
+
+class PolicySampling(Exploration):
+    """Samples from a stochastic policy's own distribution."""
+
+    def __init__(self, head: StochasticHead) -> None:
+        super().__init__()
+        self._head = head
+
+    def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
+        # Strictly between 0 and 1, also in float32.
+        uniform = (random.integers(2**23, size=(len(steps), size)) + 0.5) / 2**23
+        return self._head.noise(uniform.astype(np.float32)).numpy()
