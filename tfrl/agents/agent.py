@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tfrl.agents.parts import Parts
 from tfrl.compiled.block import Block
@@ -34,7 +35,7 @@ class Agent(Parts, abc.ABC):
     # How many steps take uniform random Box actions before the policy acts.
     _random_steps = 0
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    _OWN_STATE: ClassVar = ("stop_training", "notes")
+    _NEVER_TRACED: ClassVar = ("stop_training", "notes", "history")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
@@ -52,15 +53,17 @@ class Agent(Parts, abc.ABC):
         self.trainer = Trainer(self, self.make_seed())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "settings" in vars(self) and (name == "settings" or name in vars(self.settings)):
-            raise AttributeError(
-                f"{name} is fixed when the agent is made. Make a new agent and call set_weights(old.get_weights()); "
-                "for the learning rate, set agent.optimizer.learning_rate."
-            )
+        known = vars(self)
+        if "trainer" in known and not name.startswith("_") and name not in self._NEVER_TRACED:
+            if name == "settings" or name in vars(self.settings):
+                raise AttributeError(
+                    f"{name} is fixed when the agent is made. Make a new agent and call "
+                    "set_weights(old.get_weights()); for the learning rate, set agent.optimizer.learning_rate."
+                )
+            # A trace holds the old value. An assignment inside a hook is part of tracing, and no change.
+            if tf.executing_eagerly() and not self.settings.run_eagerly and known.get(name) is not value:
+                self.trainer.forget_traces(actor=name == "policy")
         super().__setattr__(name, value)
-        # Tracing froze the old value.
-        if "trainer" in vars(self) and name not in self._OWN_STATE and not name.startswith("_"):
-            self.trainer.forget_traces(actor=name == "policy")
 
     @property
     def steps(self) -> int:
