@@ -22,6 +22,14 @@ class NonFiniteError(TfrlError, FloatingPointError):
     """A NaN or infinity in an observation, reward, loss or weight."""
 
 
+class Interrupted(TfrlError):
+    """A signal stopped a run, which has been saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that is not among `known`, with the nearest one."""
     by_lower = {option.lower(): option for option in known}

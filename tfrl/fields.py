@@ -80,6 +80,10 @@ SIZE = number(0)
 SWITCH = choice(True, False)
 TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
 TABLE = Kind("a table of names and values", lambda value: dict(_require(isinstance(value, Mapping), value)))
+WRAPPER = Kind(
+    "a dotted name, or a table with name and arguments",
+    lambda value: _require(isinstance(value, str | dict), value),
+)
 LAYER = Kind("a Keras layer or its configuration", lambda value: _require(is_keras_object(value), value))
 INITIALIZER = Kind(
     "a Keras initializer, its name or its configuration",
@@ -125,7 +129,12 @@ class Checked:
         for name in values:
             if name not in names:
                 raise unknown("setting", name, names)
-        return cls(**values)
+        return cls(**cls.with_implied(values))
+
+    @classmethod
+    def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values`, and the settings without which one of them would have no effect."""
+        return dict(values)
 
     def to_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -1,5 +1,6 @@
 """Every agent setting, declared once. This module imports no TensorFlow."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +75,11 @@ class DQNSettings(OffPolicySettings):
     target_update: str = setting("soft", choice("hard", "soft", "none"), "how the target network follows")
     target_update_every: int = setting(500, COUNT, "environment steps between hard copies")
     loss: str = setting("huber", choice("huber", "mse"), "penalty on the TD error")
+
+    @classmethod
+    def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        modes = [mode for name, mode in (("tau", "soft"), ("target_update_every", "hard")) if name in values]
+        return {"target_update": modes[0], **values} if modes else dict(values)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ class Agent(Parts, abc.ABC):
     # How many steps take uniform random Box actions before the policy acts.
     _random_steps = 0
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    _NEVER_TRACED: ClassVar = ("stop_training", "notes", "history")
+    _NEVER_TRACED: ClassVar = ("stop_training", "notes", "history", "env_info")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls)
@@ -48,7 +48,7 @@ class Agent(Parts, abc.ABC):
         super().__init__(observation_space, action_space, **settings)
         self.stop_training = False
         self.notes: dict[str, Any] = {}  # JSON values and arrays of the user's own, saved in checkpoints.
-        self._environment: dict[str, Any] = describe_env(None)
+        self.env_info: dict[str, Any] = describe_env(None)
         self._last_score: tuple[int, float] | None = None
         self.trainer = Trainer(self, self.make_seed())
 
@@ -115,7 +115,7 @@ class Agent(Parts, abc.ABC):
             )
         if validation_env is not None:
             group(validation_env, self.observations, self.actions)
-        self._environment = describe_env(env, self._environment)
+        self.env_info = describe_env(env, self.env_info)
         return loop.fit(
             self,
             env,
@@ -215,7 +215,7 @@ class Agent(Parts, abc.ABC):
         score = score if checksum == self._policy_checksum() else None
         known = {
             "algorithm": type(self).__name__.lower(),
-            **self._environment,
+            **self.env_info,
             "steps": self.steps,
             "mean_return": score,
         }
@@ -268,7 +268,7 @@ class Agent(Parts, abc.ABC):
         return {
             "trainer": self.trainer.get_state(),
             "exploration": self.exploration.get_state(),
-            "environment": self._environment,
+            "environment": self.env_info,
             "last_score": self._last_score,
             "notes": self.notes,
         }
@@ -276,7 +276,7 @@ class Agent(Parts, abc.ABC):
     def _set_state(self, state: dict[str, Any]) -> None:
         self.trainer.set_state(archive.loaded(state["trainer"]))
         self.exploration.set_state(archive.loaded(state["exploration"]))
-        self._environment, self._last_score = state["environment"], state["last_score"]
+        self.env_info, self._last_score = state["environment"], state["last_score"]
         self.notes = archive.loaded(state["notes"])
 
 

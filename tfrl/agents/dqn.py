@@ -35,9 +35,6 @@ class DQN(OffPolicyAgent):
         q_network: keras.Model | None = None,
         **settings: Any,
     ) -> None:
-        # Naming a hard copy's interval asks for hard copies.
-        if "target_update_every" in settings and "tau" not in settings:
-            settings.setdefault("target_update", "hard")
         super().__init__(observation_space, action_space, **settings)
         head = Greedy(self.actions)
         if not self.settings.dueling:

@@ -36,7 +36,7 @@ class OffPolicyAgent(Agent):
             )
         self._random_steps = config.learning_starts if self.actions.continuous and self.actions.bounded else 0
         self._draws = Shared((config.gradient_steps or config.train_every, config.batch_size), np.float64)
-        self._counts = Shared((2,), np.int64)
+        self._counts = Shared((3,), np.int64)
 
     def update_targets(self) -> None:
         """Runs after each `train_step`. Moves every `TargetNetwork` attribute by `tau`."""
@@ -58,7 +58,7 @@ class OffPolicyAgent(Agent):
         trainer.normalizer.update(stored.before.leaves)
         if trainer.steps > self.settings.learning_starts:
             trainer.random.random(out=self._draws.array)
-            self._counts.array[:] = trainer.steps, trainer.updates
+            self._counts.array[:] = trainer.steps, trainer.updates, self.replay.count
             trainer.run_block(list(self._inputs().values()), len(self._draws.array))
 
     def _keep_masks(self) -> None:
@@ -78,11 +78,12 @@ class OffPolicyAgent(Agent):
 
     def _run_updates(self, inputs: Inputs, block: Block) -> tf.Tensor:
         config, priorities, count = self.settings, self.priorities, len(self._draws.array)
-        steps, updates = tf.unstack(inputs["counts"])
+        steps, updates, stored = tf.unstack(inputs["counts"])
         start = steps - config.train_every
-        size = tf.cast(tf.minimum(steps, config.replay_capacity), tf.float64)
+        size = tf.cast(tf.minimum(stored, config.replay_capacity), tf.float64)
         if priorities:
-            priorities.add(tf.where(updates > 0, start, tf.maximum(steps - config.replay_capacity, 0)), steps)
+            unranked = tf.where(updates > 0, config.train_every, config.replay_capacity)
+            priorities.add(tf.maximum(stored - tf.cast(unranked, tf.int64), 0), stored)
 
         def update(index: tf.Tensor) -> tf.Tensor:
             previous, step = (

@@ -26,3 +26,8 @@ class FixedBatch:
         for name in batched:
             self.interpreter.resize_tensor_input(self.inputs[name], [size, *inputs[name]["shape"][1:]])
         self.interpreter.allocate_tensors()
+
+
+def announce() -> None:
+    """Makes LiteRT print, now, the line that it prints once in a process and has no switch for."""
+    FixedBatch(convert(tf.function(tf.abs, autograph=False).get_concrete_function(tf.TensorSpec([1]))), [], 1)

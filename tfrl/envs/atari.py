@@ -13,9 +13,9 @@ LONGEST_GAME = 108_000
 
 
 def register_games(env_id: str) -> None:
-    gymnasium.register_envs(
-        import_extra("ale_py", f"The environment {env_id} (if it is an Atari game)", "atari")
-    )
+    """Importing ale_py registers them."""
+    ale = import_extra("ale_py", f"The environment {env_id} (if it is an Atari game)", "atari")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Warning)
 
 
 def is_game(env: Any) -> bool:

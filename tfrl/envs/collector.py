@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.envs.group import EnvGroup, group
 from tfrl.envs.journal import Journal
+from tfrl.envs.seeds import episode_seed
 from tfrl.envs.transitions import Transitions, replace
 from tfrl.errors import NonFiniteError
 from tfrl.spaces.actions import ActionLayout
@@ -39,7 +40,7 @@ def require_finite(array: np.ndarray, source: str, step: int) -> None:
 class Collector:
     def __init__(self, observations: ObservationLayout, actions: ActionLayout, seed: int) -> None:
         self._layouts = observations, actions
-        self._random = np.random.default_rng(seed)
+        self._seed = seed
         self._journal: Journal | None = None
         self._fingerprint: list[Any] | None = None
         self.env: Any = None
@@ -67,8 +68,7 @@ class Collector:
                 EpisodeRestartWarning,
                 stacklevel=2,
             )
-        # Above the seeds that people type for evaluation, and within ALE's 32 bits.
-        seed = int(self._random.integers(2**30, 2**31 - 2**20))
+        seed = episode_seed("training", self._seed, step)
         self.observed = self._checked(self.envs.reset(seed), step)
         self._journal = Journal([seed + row for row in range(self.envs.count)])
         self.first = ~self._nowhere
@@ -125,14 +125,13 @@ class Collector:
         return transitions.select(~waited)
 
     def get_state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"random": self._random.bit_generator.state}
+        state: dict[str, Any] = {}
         if self._journal is not None:
             state |= {"journal": self._journal.get_state(), "observed": self.observed._asdict()}
             state |= {"first": self.first, "scores": self._scores}
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._random.bit_generator.state = state["random"]
         if "journal" in state:
             self._journal, self.observed = Journal.from_state(state["journal"]), Observed(**state["observed"])
             self.first, self._scores = state["first"], state["scores"]

@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+import gymnasium
+
 from tfrl.envs import atari
 
-_VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+_INCIDENTAL_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "render_mode")
 # Arguments that hold credentials must not travel with a model.
 _SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "api_key", "apikey", "access_key")
 
@@ -19,17 +21,23 @@ def public_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(kept, default=lambda value: f"<{type(value).__name__}>", skipkeys=True))
 
 
+def env_spec(env: Any) -> Any:
+    """The spec of one environment of `env`, or None."""
+    if hasattr(getattr(env, "unwrapped", None), "get_attr"):
+        return env.unwrapped.get_attr("spec")[0]
+    return getattr(env, "spec", None)
+
+
 def describe_env(env: Any, previous: dict[str, Any] | None = None) -> dict[str, Any]:
     """The id, arguments and wrappers, as far as `env`'s spec knows them."""
-    if hasattr(getattr(env, "unwrapped", None), "get_attr"):
-        spec = env.unwrapped.get_attr("spec")[0]
-    else:
-        spec = getattr(env, "spec", None)
-    if spec is None:
+    if (spec := env_spec(env)) is None:
         return previous or {"env_id": None, "env_args": {}, "wrappers": [], "client_preprocessing": None}
     arguments = public_arguments(
-        {name: value for name, value in spec.kwargs.items() if name not in _VECTOR_ARGUMENTS}
+        {name: value for name, value in spec.kwargs.items() if name not in _INCIDENTAL_ARGUMENTS}
     )
+    registered = gymnasium.registry.get(spec.id)
+    if registered and spec.max_episode_steps not in (None, registered.max_episode_steps):
+        arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = [
         {"name": one.entry_point, **public_arguments(one.kwargs or {})} for one in spec.additional_wrappers
     ]

@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +44,10 @@ def _wrap(env: Any, wrappers: Sequence[Any]) -> Any:
         arguments = {"name": wrapper} if isinstance(wrapper, str) else dict(wrapper)
         name = arguments.pop("name", "")
         try:
-            env = pkgutil.resolve_name(name)(env, **arguments)
+            cls = pkgutil.resolve_name(name)
+            if not issubclass(cls, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+                raise TypeError("it is no Gymnasium wrapper class")
+            env = cls(env, **arguments)
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             raise UsageError(
                 f"Cannot apply the wrapper {name!r}: {error}. Name it in full, as gymnasium.wrappers.TimeLimit."
@@ -51,12 +55,15 @@ def _wrap(env: Any, wrappers: Sequence[Any]) -> Any:
     return env
 
 
-def _make_one(env_id: str, arguments: dict[str, Any], wrappers: Sequence[Any]) -> gymnasium.Env:
+def _make_one(env_id: str, arguments: dict[str, Any], wrappers: Sequence[Any], parent: int) -> gymnasium.Env:
     """Runs in worker processes too, which start with nothing registered."""
+    if os.getpid() != parent:
+        # Ctrl-C reaches every process of the terminal, and the parent needs its workers until it has saved.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     spec = _find_spec(env_id)
     try:
-        # The checker's warnings repeat for each copy, and tfrl checks what it relies on.
-        return _wrap(gymnasium.make(spec.id, **{"disable_env_checker": True, **arguments}), wrappers)
+        # Tfrl checks what it relies on. Making from the spec skips the advice to change a chosen version.
+        return _wrap(gymnasium.make(spec, **{"disable_env_checker": True, **arguments}), wrappers)
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((name for name in ("box2d", "mujoco") if name in str(spec.entry_point)), None)
         raise (missing_extra(env_id, extra) if extra else UsageError(str(error))) from error
@@ -92,7 +99,7 @@ def make_env(
                 return _wrap(atari.make_stacked_games(env_id, num_envs, arguments), wrappers)
             except TypeError as error:
                 raise UsageError(f"Cannot make {env_id} with the arguments {arguments}: {error}") from error
-        make = functools.partial(_make_one, env_id, arguments, tuple(wrappers))
+        make = functools.partial(_make_one, env_id, arguments, tuple(wrappers), os.getpid())
         if workers:
             # Forking a process in which TensorFlow runs can hang.
             return AsyncVectorEnv([make] * num_envs, context="spawn", autoreset_mode=AutoresetMode.DISABLED)

@@ -36,20 +36,42 @@ class ProgressBar(keras.callbacks.Callback):
         )
         self._bar.update(self.model.steps - self._bar.n)
 
+    def on_episode_end(self, episode: Episode) -> None:
+        self._bar.update(self.model.steps - self._bar.n)
+
     def on_train_end(self, logs: Any = None) -> None:
         self._bar.close()
 
 
-class DetailedReport(keras.callbacks.Callback):
-    """Writes to TensorBoard the policy's graph, each episode, and each epoch's layer activations."""
+class ScalarReport(keras.callbacks.Callback):
+    """Writes each epoch's logs to TensorBoard under their own names, against environment steps."""
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         super().__init__()
         self._log_dir = os.fspath(log_dir)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        policy = self.model.policy
         self._writer = tf.summary.create_file_writer(self._log_dir)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._write({name: value for name, value in logs.items() if not math.isnan(value)})
+        self._writer.flush()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._writer.close()
+
+    def _write(self, scalars: dict[str, Any]) -> None:
+        with self._writer.as_default(step=self.model.steps):
+            for name, value in scalars.items():
+                tf.summary.scalar(name, value)
+
+
+class DetailedReport(ScalarReport):
+    """Also writes the policy's graph, each episode's figures, and each epoch's layer activations."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        policy = self.model.policy
         with self._writer.as_default():
             serve = tf.function(policy.serve, autograph=False)
             tf.summary.graph(serve.get_concrete_function(leaf_specs(policy.encoder.layout.leaves)).graph)
@@ -69,9 +91,7 @@ class DetailedReport(keras.callbacks.Callback):
                 np.array(episode.actions) - agent.actions.offset, minlength=agent.actions.mask_size
             )
             figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts)}
-        with self._writer.as_default(step=agent.steps):
-            for name, value in figures.items():
-                tf.summary.scalar(f"episode/{name}", value)
+        self._write({f"episode/{name}": value for name, value in figures.items()})
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._activations is not None:
@@ -82,6 +102,4 @@ class DetailedReport(keras.callbacks.Callback):
             with self._writer.as_default(step=self.model.steps):
                 for name, values in self._activations(keras.tree.flatten(encoded)).items():
                     tf.summary.histogram(f"activations/{name}", values)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self._writer.close()
+        super().on_epoch_end(epoch, logs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.envs import atari
 from tfrl.envs.collector import require_finite
+from tfrl.envs.describe import env_spec
 from tfrl.envs.group import EnvGroup, LocalGroup, group
 from tfrl.envs.transitions import replace
 from tfrl.fields import COUNT, NATURAL, checked, optional
@@ -29,18 +30,15 @@ class Evaluation(NamedTuple):
 
 def step_limit(env: Any) -> int:
     """The environment's own time limit, or else the default."""
-    if hasattr(env.unwrapped, "get_attr"):
-        specs = env.unwrapped.get_attr("spec")
-        env = env.unwrapped.envs[0] if hasattr(env.unwrapped, "envs") else env
-    else:
-        specs = [env.spec]
+    if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv):
+        env = env.unwrapped.envs[0]
     if atari.is_game(env):
         return atari.LONGEST_GAME
     if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
         return int(
             env.get_wrapper_attr("_max_episode_steps")
         )  # A TimeLimit with no spec says it nowhere else.
-    return getattr(specs[0], "max_episode_steps", None) or DEFAULT_STEP_LIMIT
+    return getattr(env_spec(env), "max_episode_steps", None) or DEFAULT_STEP_LIMIT
 
 
 def _play_round(

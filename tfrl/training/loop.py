@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from tfrl.envs.collector import Episode
+from tfrl.envs.seeds import episode_seed
 from tfrl.training.callbacks import ProgressBar
 
 if TYPE_CHECKING:
@@ -66,12 +67,12 @@ def fit(
     trainer = agent.trainer
     last_step = math.inf if steps is None else agent.steps + steps
     last_episode = math.inf if episodes is None else agent.episodes + episodes
+    agent.stop_training = False
     trainer.attach(env)
     epochs = math.ceil(steps / epoch_steps) if steps and epoch_steps else None
     params = {"verbose": verbose, "epochs": epochs, "steps": epoch_steps, "last_step": last_step}
     hooks = Callbacks(agent, [*callbacks, ProgressBar()] if verbose else callbacks, params)
     trainer.collector.keep_actions = bool(hooks.on_episode_end)
-    agent.stop_training = False
     hooks.notify("on_train_begin", None)
     logs: dict[str, float] = {}
     reported: list[Episode] = []
@@ -93,7 +94,11 @@ def fit(
                 "steps_per_second": (agent.steps - start_step) / (time.perf_counter() - start_time),
             }
             if validation_env is not None:
-                result = agent.evaluate(validation_env, validation_episodes, seed=trainer.validation_seed())
+                result = agent.evaluate(
+                    validation_env,
+                    validation_episodes,
+                    seed=episode_seed("validation", agent.seed, agent.steps),
+                )
                 logs["val_mean_return"] = result.mean_return
             trainer.epochs += 1
             hooks.notify("on_epoch_end", logs, epoch)

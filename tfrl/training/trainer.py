@@ -30,7 +30,7 @@ class Trainer:
     def __init__(self, agent: "Agent", seed: int) -> None:
         self._agent = agent
         self.random = np.random.default_rng(seed)
-        self.collector = Collector(agent.observations, agent.actions, int(self.random.integers(2**63)))
+        self.collector = Collector(agent.observations, agent.actions, seed)
         self.normalizer = Normalizer(agent.encoder)
         self.steps = self.episodes = self.updates = self.epochs = 0
         self.num_envs = 1
@@ -87,12 +87,6 @@ class Trainer:
             self.masked = True
             self._agent._keep_masks()
             self.forget_traces()
-
-    def validation_seed(self) -> int:
-        """Fresh for each step count, and apart from training's seeds and the small ones that people type."""
-        return int(
-            np.random.default_rng([self._agent.settings.seed or 0, self.steps]).integers(2**29, 2**30 - 2**20)
-        )
 
     def play(
         self,

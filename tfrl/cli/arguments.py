@@ -1,0 +1,141 @@
+"""Flags, made from the settings' declarations."""
+
+import argparse
+import contextlib
+import tomllib
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from tfrl.errors import UsageError, unknown
+from tfrl.fields import SWITCH, TABLE, Checked
+from tfrl.runs.config import RunSettings
+from tfrl.settings import ALGORITHMS
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None) -> None:
+        super().__init__(
+            prog,
+            description=description,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        options, extra = self.parse_known_intermixed_args(arguments)
+        if extra and extra[0].startswith("--"):
+            flags = [
+                word.strip("[],") for word in self.format_help().split() if word.lstrip("[").startswith("--")
+            ]
+            raise UsageError(
+                f"{str(unknown('flag', extra[0].partition('=')[0], flags)).partition(' Use ')[0]} See {self.prog} --help."
+            )
+        if extra:
+            self.error(f"Unexpected {extra[0]!r}")
+        return options
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value; a list where there are commas; else the text itself."""
+    with contextlib.suppress(ValueError):
+        return int(text) if text.strip("+-").replace("_", "").isdecimal() else float(text)
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")[
+            "value"
+        ]
+    return [parse_value(part.strip()) for part in text.split(",")] if "," in text else text
+
+
+def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise UsageError(f"Expected NAME=VALUE. Received: {name!r}")
+    return {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
+
+
+def _shown(value: Any) -> str:
+    return (",".join(map(str, value)) if isinstance(value, tuple | dict) else str(value).lower()) or "none"
+
+
+def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
+    """The run's settings, and those of the algorithms that `arguments` name, or else of all."""
+    words = {word for argument in arguments for word in argument.lower().split(",")}
+    named = [name for name in ALGORITHMS if name in words]
+    groups: dict[str, type[Checked]] = {
+        "run": RunSettings,
+        **{name: ALGORITHMS[name] for name in named or ALGORITHMS},
+    }
+    added = set()
+    for title, settings in groups.items():
+        group, defaults = parser.add_argument_group(f"{title} settings"), settings()
+        for name, (kind, about) in settings.declared().items():
+            if name in added:
+                continue
+            added.add(name)
+            # Defaults differ between algorithms, and a preset overrides them.
+            default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
+            options = (
+                f" ({kind.expected})" if kind.expected.startswith("one of") and kind is not SWITCH else ""
+            )
+            how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
+            if kind is SWITCH:
+                how = {"action": argparse.BooleanOptionalAction}
+            elif not (kind is TABLE or kind.expected.startswith("a list")):
+                how = {"metavar": "X"}
+            about = f"{about}{options}{default}".replace("%", "%%")
+            group.add_argument(
+                f"--{name.replace('_', '-')}",
+                dest=f"set_{name}",
+                default=argparse.SUPPRESS,
+                help=about,
+                **how,
+            )
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    settings = {}
+    for key, given in vars(options).items():
+        if (name := key.removeprefix("set_")) == key:
+            continue
+        if name == "env_args":
+            settings[name] = parse_assignments(given)
+        elif isinstance(given, list):
+            values = map(parse_value, given)
+            settings[name] = [
+                item for value in values for item in (value if isinstance(value, list) else [value])
+            ]
+        else:
+            settings[name] = parse_value(given) if isinstance(given, str) else given
+    return settings
+
+
+def add_task_arguments(parser: Parser, *, required: bool = True, algorithm_help: str = "") -> None:
+    count: Any = None if required else "?"
+    parser.add_argument("algorithm", nargs=count, help=", ".join(ALGORITHMS) + algorithm_help)
+    parser.add_argument("env", nargs=count, help="a Gymnasium id, or MODULE:ID for your own")
+
+
+def add_policy_arguments(parser: Parser, episodes: int) -> None:
+    parser.add_argument("path", help="a run's folder, a checkpoint, a SavedModel or a .tflite file")
+    parser.add_argument("--episodes", type=int, default=episodes, help="[%(default)s]")
+    parser.add_argument("--seed", type=int, default=0, help="of the first episode [%(default)s]")
+    parser.add_argument("--max-steps", type=int, help="cuts each episode")
+    parser.add_argument("--env", help="in place of the one that it was trained on")
+    parser.add_argument("--env-args", nargs="+", default=[], metavar="NAME=VALUE")
+
+
+def chosen_env(options: argparse.Namespace, recorded: dict[str, Any]) -> dict[str, Any]:
+    """The recorded environment, as `add_policy_arguments`' flags change it."""
+    if options.env and options.env.rpartition(":")[2] != str(recorded["env_id"]).rpartition(":")[2]:
+        recorded = {**recorded, "env_args": {}}
+    if not (env_id := options.env or recorded["env_id"]):
+        raise UsageError(f"{options.path} does not record its environment. Name it with --env.")
+    return {
+        **recorded,
+        "env_id": env_id,
+        "env_args": recorded["env_args"] | parse_assignments(options.env_args),
+    }

@@ -1,0 +1,26 @@
+"""Scores a policy on greedy episodes. A run is scored by its best policy, a checkpoint by its latest."""
+
+import contextlib
+
+from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
+from tfrl.cli.startup import start_tensorflow
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("tfrl evaluate", __doc__)
+    add_policy_arguments(parser, episodes=100)
+    parser.add_argument("--num-envs", type=int, default=10, help="episodes played together [%(default)s]")
+    options = parser.parse(arguments)
+    start_tensorflow()
+    from tfrl import make_env
+    from tfrl.runs.policies import open_policy
+
+    policy, recorded = open_policy(options.path)
+    count = max(1, min(options.num_envs, options.episodes))
+    with contextlib.closing(make_env(**chosen_env(options, recorded), num_envs=count)) as env:
+        result = policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+    returns = result.returns
+    print(
+        f"Mean return {result.mean_return:.1f} over {len(returns)} episodes (deviation {returns.std():.1f}, "
+        f"from {returns.min():.1f} to {returns.max():.1f}; mean length {result.lengths.mean():.0f})"
+    )

@@ -1,0 +1,28 @@
+"""Shows a policy in a window, or records it."""
+
+from pathlib import Path
+
+from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
+from tfrl.cli.startup import start_tensorflow
+from tfrl.errors import UsageError
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("tfrl play", __doc__)
+    add_policy_arguments(parser, episodes=1)
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .gif or .mp4 to write, in place of the window"
+    )
+    options = parser.parse(arguments)
+    if options.out and options.out.suffix.lower() not in (".gif", ".mp4"):
+        raise UsageError(f"--out must end in .gif or .mp4. Received: {options.out}")
+    start_tensorflow()
+    from tfrl.envs.watch import watched_env
+    from tfrl.runs.policies import open_policy
+
+    policy, recorded = open_policy(options.path)
+    if options.out:
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+    with watched_env(**chosen_env(options, recorded), video=options.out) as env:
+        result = policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+    print(f"Mean return {result.mean_return:.1f}" + (f"; wrote {options.out}" if options.out else ""))

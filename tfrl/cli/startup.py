@@ -1,0 +1,25 @@
+"""Starting TensorFlow without its messages. Only the command line may change the process like this."""
+
+import importlib
+import logging
+import os
+
+
+def start_tensorflow() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # A sweep's runs share the card.
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Some messages are written straight to the descriptor, whatever the log level.
+    terminal = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("tensorflow").config.list_physical_devices()
+        importlib.import_module("tfrl.compiled.litert").announce()
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)

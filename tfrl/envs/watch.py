@@ -1,0 +1,78 @@
+"""Environments that show themselves, in a window or a video file."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tfrl.envs import atari
+from tfrl.envs.make import make_env
+from tfrl.errors import UsageError, import_extra
+
+_GIF_RATE = 25  # Viewers slow down faster GIFs.
+
+
+class _VisibleGame(gymnasium.Env):
+    """ALE's vector environment cannot render. A twin in full colour gets the same seed and actions."""
+
+    def __init__(self, game: Any, twin: Any) -> None:
+        self._game, self._twin = game, twin
+        self.observation_space, self.action_space = game.single_observation_space, game.single_action_space
+        self.metadata, self.render_mode = {"render_modes": ["rgb_array"], "render_fps": 15}, "rgb_array"
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._screen = self._twin.reset(seed=seed)[0][0, -1]
+        return self._game.reset(seed=seed)[0][0], {}
+
+    def step(self, action: Any) -> Any:
+        self._screen = self._twin.step(np.array([action]))[0][0, -1]
+        return (*(column[0] for column in self._game.step(np.array([action]))[:4]), {})
+
+    def render(self) -> Any:
+        return self._screen
+
+
+class _Recorder(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, writer: Any, stride: int) -> None:
+        super().__init__(env)
+        self._writer, self._stride, self._steps = writer, stride, 0
+
+    def step(self, action: Any) -> Any:
+        if self._steps % self._stride == 0:
+            self._writer.append_data(self.env.render())
+        self._steps += 1
+        return self.env.step(action)
+
+
+def _rendering_env(env_id: str, env_args: dict[str, Any], wrappers: Any) -> gymnasium.Env:
+    if not env_id.rpartition(":")[2].startswith("ALE/"):
+        return make_env(env_id, env_args={**env_args, "render_mode": "rgb_array"}, wrappers=wrappers)
+    arguments = {**env_args, "autoreset_mode": "NextStep"}
+    colour = {**arguments, "grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+    game = _VisibleGame(
+        make_env(env_id, env_args=arguments, wrappers=wrappers), make_env(env_id, env_args=colour)
+    )
+    return gymnasium.wrappers.TimeLimit(game, atari.LONGEST_GAME)
+
+
+@contextlib.contextmanager
+def watched_env(env_id: str, env_args: dict[str, Any], wrappers: Any, video: Path | None) -> Iterator[Any]:
+    """An environment that draws each step into the .gif or .mp4 file `video`, or else in a window."""
+    imageio = import_extra("imageio.v2", "Playing", "video")
+    import_extra("pygame", "Playing", "video")
+    with contextlib.closing(_rendering_env(env_id, env_args, wrappers)) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise UsageError(f"{env_id} cannot draw itself. Give it the render mode 'rgb_array'.")
+        if video is None:
+            yield gymnasium.wrappers.HumanRendering(env)
+            return
+        rate = env.metadata.get("render_fps", 30)
+        stride = -(-rate // _GIF_RATE) if video.suffix.lower() == ".gif" else 1
+        gif = {"duration": 1000 * stride / rate, "loop": 0}
+        with imageio.get_writer(
+            video, **(gif if video.suffix.lower() == ".gif" else {"fps": rate, "macro_block_size": 2})
+        ) as writer:
+            yield _Recorder(env, writer, stride)

@@ -1,0 +1,167 @@
+"""A run's configuration: presets, flags and config.toml all become one `RunConfig`."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tfrl.errors import UsageError, unknown
+from tfrl.fields import (
+    COUNT,
+    NATURAL,
+    SIZE,
+    SWITCH,
+    TABLE,
+    WRAPPER,
+    Checked,
+    number,
+    optional,
+    sequence,
+    setting,
+)
+from tfrl.math.schedules import Linear
+from tfrl.settings import ALGORITHMS, AgentSettings
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Checked):
+    steps: int | None = setting(None, optional(COUNT), "run exactly this many steps, whatever the score")
+    max_steps: int = setting(200_000, COUNT, "the budget when steps is not given")
+    max_episodes: int | None = setting(None, optional(COUNT), "a budget in episodes, likewise")
+    stop_score: float | None = setting(None, optional(number()), "stop at this validation score, likewise")
+    target_score: float | None = setting(
+        None, optional(number()), "what solved means; none asks the environment"
+    )
+    epoch_steps: int = setting(5_000, COUNT, "steps between validations and log rows")
+    epoch_episodes: int | None = setting(None, optional(COUNT), "the same, counted in episodes")
+    validation_episodes: int = setting(10, COUNT, "greedy episodes after each epoch")
+    confirm_episodes: int = setting(100, NATURAL, "fresh episodes that must also reach stop_score")
+    test_episodes: int = setting(100, COUNT, "fresh episodes that score the export")
+    eval_envs: int = setting(10, COUNT, "environments that play those episodes together")
+    eval_max_steps: int | None = setting(
+        None, optional(COUNT), "cuts those episodes; none: time limit or 10,000"
+    )
+    num_envs: int = setting(1, COUNT, "environments that train together")
+    workers: bool = setting(False, SWITCH, "runs each training environment in a process of its own")
+    env_args: dict[str, Any] = setting({}, TABLE, "arguments of the environment, as NAME=VALUE")
+    wrappers: tuple[Any, ...] = setting(
+        (), sequence(WRAPPER), "dotted class names, or tables with name and arguments"
+    )
+    checkpoint_seconds: float = setting(
+        60.0, SIZE, "time between checkpoints; longer if one takes over 5% of it"
+    )
+    detailed_report: bool = setting(
+        False, SWITCH, "TensorBoard also gets the graph, episodes and activations"
+    )
+
+
+def _toml_value(value: Any) -> Any:
+    if isinstance(value, Linear):
+        return value._asdict()
+    return "none" if value is None else value
+
+
+def to_toml(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps({name: _toml_value(value) for name, value in values.items()})
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from error
+    version = values.pop("format_version", FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise UsageError(
+            f"{file} has format version {version}, and this tfrl reads up to {FORMAT_VERSION}. Upgrade tfrl."
+        )
+    return values
+
+
+def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, Any]:
+    if preset and (preset.lower().endswith(".toml") or os.sep in preset):
+        return read_toml(Path(preset))
+    name = (preset or "tuned").lower()
+    if name not in ("tuned", "article", "defaults"):
+        raise UsageError(
+            f"{unknown('preset', name, ['tuned', 'article', 'defaults'])} A file's name ends in .toml."
+        )
+    # One preset serves a whole namespace, such as ALE.
+    family = env.rpartition(":")[2].partition("/")[0]
+    folder = Path(str(resources.files("tfrl.presets")))
+    available = {file.name.split(".")[1]: file for file in sorted(folder.glob(f"{algorithm}.*.{name}.toml"))}
+    if family in available:
+        return read_toml(available[family])
+    if preset and name != "defaults":
+        raise UsageError(
+            f"There is no {name} preset for {algorithm} on {env}. There is one for: {', '.join(available) or 'nothing'}."
+        )
+    return {}
+
+
+def algorithm_name(name: str) -> str:
+    if name.lower() not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return name.lower()
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    algorithm: str
+    env: str
+    run: RunSettings
+    agent: AgentSettings
+
+    @classmethod
+    def create(cls, algorithm: str, env: str, preset: str | None = None, **overrides: Any) -> "RunConfig":
+        """The defaults, then the preset (by default the tuned one, if there is one), then `overrides`."""
+        algorithm = algorithm_name(algorithm)
+        values = _preset_values(algorithm, env, preset)
+        values.pop("env", None)
+        if (named := values.pop("algorithm", algorithm)) != algorithm:
+            raise UsageError(f"The preset {preset} is for {named}, not {algorithm}.")
+        if isinstance(values.get("env_args"), dict) and isinstance(overrides.get("env_args"), dict):
+            overrides["env_args"] = values["env_args"] | overrides["env_args"]
+        settings = ALGORITHMS[algorithm]
+        return cls._from_values(algorithm, env, values | settings.with_implied(overrides))
+
+    @classmethod
+    def _from_values(cls, algorithm: str, env: str, values: Mapping[str, Any]) -> "RunConfig":
+        run_names, settings = RunSettings.declared(), ALGORITHMS[algorithm]
+        for name in values:
+            if name not in run_names and name not in settings.declared():
+                raise unknown(f"{algorithm} setting", name, [*settings.declared(), *run_names])
+        run = RunSettings.from_dict({name: value for name, value in values.items() if name in run_names})
+        return cls(
+            algorithm,
+            env,
+            run,
+            settings.from_dict({name: value for name, value in values.items() if name not in run_names}),
+        )
+
+    @classmethod
+    def read(cls, file: Path) -> "RunConfig":
+        values = read_toml(file)
+        if not {"algorithm", "env"} <= values.keys():
+            raise UsageError(f"{file} names no algorithm and env, so it is no run's configuration.")
+        return cls._from_values(algorithm_name(values.pop("algorithm")), values.pop("env"), values)
+
+    def values(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm, "env": self.env, **self.run.to_dict(), **self.agent.to_dict()}
+
+    def replace(self, **values: Any) -> "RunConfig":
+        return self._from_values(self.algorithm, self.env, self.run.to_dict() | self.agent.to_dict() | values)
+
+    def to_toml(self) -> str:
+        return to_toml({"format_version": FORMAT_VERSION, **self.values()})
