@@ -9,6 +9,9 @@ from types import ModuleType
 class TfrlError(Exception):
     """Base of the errors that tfrl raises on purpose."""
 
+    # With any other constructor, an error inside a traced hook would reach the user as AutoGraph's own type.
+    __init__ = Exception.__init__
+
 
 class UsageError(TfrlError, ValueError):
     """A setting, space, network, environment or path that cannot work."""

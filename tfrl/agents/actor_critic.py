@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.errors import UsageError
+from tfrl.math.losses import as_targets
 from tfrl.models.heads import Head
 from tfrl.models.targets import TargetNetwork
 from tfrl.replay.batch import Batch
@@ -59,9 +60,9 @@ class ActorCritic(OffPolicyAgent):
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor: ...
 
     def compute_errors(self, batch: Batch, training: bool = False) -> tf.Tensor:
-        targets = tf.stop_gradient(self.compute_targets(batch))
+        targets = as_targets(self.compute_targets(batch), batch.rewards)
         values = self.critic([batch.observations, batch.actions], training=training)
-        return tf.ensure_shape(targets, values.shape[:1])[:, None] - values
+        return targets[:, None] - values
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
         errors = self.compute_errors(batch, training=True)

@@ -67,8 +67,8 @@ class Agent(Parts, abc.ABC):
 
     @property
     def steps(self) -> int:
-        """Environment steps so far."""
-        return self.trainer.steps
+        """Environment steps so far. In a compiled hook it is a tensor, since a number would be frozen."""
+        return self.trainer.steps if tf.executing_eagerly() else self.clock.step
 
     @property
     def episodes(self) -> int:
@@ -77,8 +77,8 @@ class Agent(Parts, abc.ABC):
 
     @property
     def updates(self) -> int:
-        """Gradient updates so far."""
-        return self.trainer.updates
+        """Gradient updates so far; likewise a tensor in a compiled hook."""
+        return self.trainer.updates if tf.executing_eagerly() else self.clock.update - 1
 
     @abc.abstractmethod
     def train_step(self, batch: Batch) -> dict[str, Any]:

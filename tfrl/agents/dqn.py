@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.errors import UsageError
-from tfrl.math.losses import chosen, huber, masked
+from tfrl.math.losses import as_targets, chosen, huber, masked
 from tfrl.models.heads import Greedy
 from tfrl.models.networks import Dueling
 from tfrl.models.targets import TargetNetwork
@@ -61,9 +61,9 @@ class DQN(OffPolicyAgent):
         return batch.rewards + batch.discounts * chosen(values, best)
 
     def compute_errors(self, batch: Batch, training: bool = False) -> tf.Tensor:
-        targets = tf.stop_gradient(self.compute_targets(batch))
+        targets = as_targets(self.compute_targets(batch), batch.rewards)
         values = chosen(self.q_network(batch.observations, training=training), batch.actions)
-        return tf.ensure_shape(targets, values.shape) - values
+        return targets - values
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         errors = self.compute_errors(batch, training=True)

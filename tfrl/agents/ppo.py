@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.on_policy import OnPolicyAgent
-from tfrl.math.losses import clipped_surrogate, standardized
+from tfrl.math.losses import as_targets, clipped_surrogate, standardized
 from tfrl.math.returns import generalized_advantages
 from tfrl.replay.batch import Batch
 from tfrl.settings import PPOSettings
@@ -45,7 +45,7 @@ class PPO(OnPolicyAgent):
         )
 
     def prepare_batch(self, batch: Batch) -> Batch:
-        returns = self.compute_targets(batch)
+        returns = as_targets(self.compute_targets(batch), batch.rewards)
         return batch._replace(
             returns=returns,
             advantages=standardized(returns - self.compute_values(batch.observations)),

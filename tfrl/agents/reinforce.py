@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.errors import UsageError
-from tfrl.math.losses import standardized
+from tfrl.math.losses import as_targets, standardized
 from tfrl.math.returns import discounted_sums, episode_totals, is_last
 from tfrl.replay.batch import Batch
 from tfrl.settings import REINFORCESettings
@@ -53,7 +53,7 @@ class REINFORCE(OnPolicyAgent):
         return discounted_sums(rewards, batch.discounts, batch.following)
 
     def prepare_batch(self, batch: Batch) -> Batch:
-        weights = returns = self.compute_targets(batch)
+        weights = returns = as_targets(self.compute_targets(batch), batch.rewards)
         if self.critic is not None:
             weights = returns - self.critic(batch.observations, training=False)[:, 0]
         return batch._replace(

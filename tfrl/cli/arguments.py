@@ -42,10 +42,11 @@ def parse_value(text: str) -> Any:
     """A TOML value; a list where there are commas; else the text itself."""
     with contextlib.suppress(ValueError):
         return int(text) if text.strip("+-").replace("_", "").isdecimal() else float(text)
-    with contextlib.suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")[
-            "value"
-        ]
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for toml in (text, f"[{text}]") if text.startswith(("[", "{", '"', "'")) else ():
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {toml}")["value"]
     return [parse_value(part.strip()) for part in text.split(",")] if "," in text else text
 
 

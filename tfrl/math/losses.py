@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tfrl.errors import UsageError
+
 # Far below any value, yet finite, so that a discount or probability of 0 still cancels it.
 ILLEGAL = -1e30
 
@@ -22,6 +24,13 @@ def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
     # A select, unlike a gather, has a dense gradient that XLA fuses.
     taken = tf.equal(tf.cast(actions, tf.int32)[:, None], tf.range(tf.shape(values)[1]))
     return tf.reduce_sum(tf.where(taken, values, 0.0), axis=1)
+
+
+def as_targets(targets: tf.Tensor, rewards: tf.Tensor) -> tf.Tensor:
+    """`targets` with no gradient, after checking that they will not broadcast against values [batch]."""
+    if not targets.shape.is_compatible_with(rewards.shape):
+        raise UsageError(f"compute_targets must return shape {rewards.shape}, but returned {targets.shape}.")
+    return tf.stop_gradient(targets)
 
 
 def standardized(values: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """One run's learning curve."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,23 @@ from matplotlib.ticker import EngFormatter
 from tfrl.runs.folder import RunFolder
 
 
-def curve_axes(title: str, x_label: str = "Environment steps") -> tuple[Figure, Any]:
-    figure = Figure(figsize=(6, 3.6), dpi=150, layout="constrained")
-    axes = figure.subplots()
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel=x_label, ylabel="Return")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    return figure, axes
+def curve_figure(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, list[Any]]:
+    """A figure with an empty panel for each title."""
+    columns = min(len(titles), 3)
+    rows = -(-len(titles) // columns)
+    figure = Figure(figsize=(1.5 + 4 * columns, 3.4 * rows), dpi=130, layout="constrained")
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
+    for axes, title in zip(panels, titles):
+        axes.set_title(title, parse_math=False)
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return figure, panels
 
 
 def draw_curve(folder: RunFolder, title: str, target: float | None) -> None:
-    figure, axes = curve_axes(title)
+    figure, (axes,) = curve_figure([title], "Environment steps", "Return")
     rows = folder.metrics()
     for name, label, alpha in (("mean_return", "training", 0.6), ("val_mean_return", "greedy", 1.0)):
         points = [(row["steps"], row[name]) for row in rows if np.isfinite(row[name])]

@@ -1,0 +1,136 @@
+"""Tiny environments with known answers. Worker processes import this, so it must not import TensorFlow."""
+
+import os
+import sys
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+UNIT = spaces.Box(-1, 1, (1,), np.float32)
+
+
+class Chain(gymnasium.Env):
+    """`length` steps of reward 1, ended by termination or by the time limit. It shows its step number."""
+
+    def __init__(self, action_space=None, length=3, terminates=True, reuse=False, blind=False):
+        self.observation_space = spaces.Box(0, length, (1,), np.float32)
+        self.action_space = action_space or spaces.Discrete(2)
+        self.length, self.terminates, self.reuse, self.blind = length, terminates, reuse, blind
+        self.array = np.zeros(1, np.float32)
+
+    def observe(self):
+        self.array[0] = 0 if self.blind else self.time
+        return self.array if self.reuse else self.array.copy()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        return self.observe(), 1.0, over and self.terminates, over and not self.terminates, {}
+
+
+class Wander(gymnasium.Env):
+    """Episodes of random length in any spaces. It fails on an action outside its space or its mask."""
+
+    def __init__(self, observation_space=None, action_space=None, masked=False):
+        self.observation_space = observation_space or spaces.Box(-1, 1, (3,), np.float32)
+        self.action_space = action_space or spaces.Discrete(3)
+        self.masked = masked
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        if not self.masked:
+            return self.observation_space.sample(), {}
+        self.mask = np.int8(self.np_random.permutation(self.action_space.n) < 2)
+        return self.observation_space.sample(), {"action_mask": self.mask}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.np_random.integers(2, 12)
+        return self.observe()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert not self.masked or self.mask[action - self.action_space.start], action
+        self.left -= 1
+        observation, info = self.observe()
+        terminated = self.left == 0 and self.np_random.random() < 0.5
+        return observation, float(np.sum(action)) % 1.5, terminated, self.left == 0 and not terminated, info
+
+
+class Match(gymnasium.Env):
+    """One step: a coin is shown, and the reward is highest for `answers[coin]`."""
+
+    def __init__(self, action_space, answers):
+        self.observation_space = spaces.Discrete(2, start=5)
+        self.action_space, self.answers = action_space, answers
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.coin = int(self.np_random.integers(2))
+        return 5 + self.coin, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return 5, -float(np.abs(np.subtract(action, self.answers[self.coin])).sum()), True, False, {}
+
+
+class Trap(gymnasium.Env):
+    """Two steps. Action 1 pays 5 at the first, and is illegal at the second, where action 0 pays 1."""
+
+    observation_space, action_space = UNIT, spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.second = False
+        return np.zeros(1, np.float32), {"action_mask": np.int8([1, 1])}
+
+    def step(self, action):
+        assert not (self.second and action == 1)
+        last, self.second = self.second, True
+        return (
+            np.ones(1, np.float32),
+            1.0 if last else 5.0 * action,
+            last,
+            False,
+            {"action_mask": np.int8([1, 0])},
+        )
+
+
+class Faulty(gymnasium.Wrapper):
+    """CartPole, until its step number `at`."""
+
+    def __init__(self, fault, at=700):
+        super().__init__(gymnasium.make("CartPole-v1").unwrapped)
+        self.fault, self.at, self.count = fault, at, 0
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.count += 1
+        if self.count == self.at and not os.environ.get("PROBE_MENDED"):
+            if self.fault == "raise":
+                raise RuntimeError("the simulator broke")
+            return (
+                (observation * np.nan, reward, *rest)
+                if self.fault == "observation"
+                else (observation, np.inf, *rest)
+            )
+        return observation, reward, *rest
+
+
+class Worker(Chain):
+    """Pays 1 a step in a process that has imported TensorFlow, and 0 elsewhere."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float("tensorflow" in sys.modules), *rest
+
+
+gymnasium.register("Chain-v0", Chain)
+gymnasium.register("Worker-v0", Worker)
+gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), max_episode_steps=50)

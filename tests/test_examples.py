@@ -1,0 +1,54 @@
+import runpy
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from kit import REPLAY, ROOT, assert_same_weights, python
+from probes import Match
+
+import tfrl
+from tfrl.spaces.observations import Observed
+
+
+@pytest.mark.parametrize("name", ["custom_network", "custom_target", "custom_algorithm"])
+def test_a_subclass_trains_compiled_saves_loads_and_exports(name, tmp_path):
+    env = Match(spaces.Discrete(3), [2, 0])
+    agent = runpy.run_path(ROOT / "examples" / f"{name}.py")["make_agent"](env, seed=0, **REPLAY)
+    agent.fit(env, 400, verbose=0)
+    assert agent.trainer.block.mode == "xla block"
+    agent.save(tmp_path)
+    restored = tfrl.load(tmp_path)
+    assert type(restored) is type(agent)
+    for one in (agent, restored):
+        one.fit(env, 40, verbose=0)
+    assert_same_weights(agent, restored)
+    restored.export(tmp_path / "export")
+    assert tfrl.ExportedPolicy(tmp_path / "export").serve(Observed([np.array([5, 6])]))[
+        "action"
+    ].tolist() == [2, 0]
+
+
+def test_a_hook_sees_the_current_step_and_may_branch_on_it():
+    class Staged(tfrl.DQN):
+        def train_step(self, batch):
+            return {"late": 1.0 if self.steps > 20 else 0.0}
+
+    env = Match(spaces.Discrete(2), [0, 1])
+    agent = Staged(
+        env.observation_space, env.action_space, learning_starts=0, train_every=8, jit_compile=False
+    )
+    assert agent.fit(env, 32, epoch_steps=8, verbose=0).history["late"] == [0, 0, 0.5, 1]
+
+
+def test_the_standalone_script_balances_the_pole():
+    assert float(python("examples/play_saved_model.py", cwd=ROOT, check=True).stdout) >= 475
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("dqn-cartpole", 475), ("reinforce-cartpole", 475), ("ddpg-pendulum", -200)]
+)
+def test_shipped_policies_meet_their_targets(name, target):
+    policy = tfrl.ExportedPolicy(ROOT / "savedmodels" / name / "1")
+    env = gymnasium.make_vec(policy.info["env_id"], 50, "sync")
+    assert policy.evaluate(env, 50, seed=0).mean_return >= target

@@ -1,0 +1,39 @@
+"""What `sweep` and `tune` share."""
+
+import argparse
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfrl.cli.arguments import Parser, add_setting_flags
+from tfrl.errors import Interrupted
+from tfrl.fields import COUNT, checked, optional
+
+
+def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="run again with it to continue"
+    )
+    parser.add_argument("--preset", help="as for train")
+    parser.add_argument("--jobs", type=int, help="runs at a time [one a core]")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
+    add_setting_flags(parser, arguments)
+
+
+@contextlib.contextmanager
+def parallel_runner(options: argparse.Namespace) -> Iterator[Any]:
+    from tfrl.experiments.jobs import open_runner
+
+    def stop(number: int, _: Any) -> None:
+        raise Interrupted("Stopped. Run the same command again to continue.", number)
+
+    with open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner:
+        previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield runner
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)

@@ -1,0 +1,98 @@
+"""Learning curves of groups of runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.errors import UsageError
+from tfrl.experiments.statistics import estimate, summarize
+from tfrl.runs.curve import curve_figure
+from tfrl.runs.folder import RunFolder
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_AXES = {"steps": "Environment steps", "seconds": "Wall time (s)"}
+
+
+def find_groups(paths: Sequence[Path]) -> dict[tuple[str, str], list[RunFolder]]:
+    """The runs at or under `paths`, by environment and label. Runs that differ only in seed form a group."""
+    files: dict[Path, None] = {}
+    for path in paths:
+        if not (found := sorted(file.resolve() for file in path.rglob("config.toml"))):
+            raise UsageError(f"There is no run at or under {path}. Give the folders of runs or sweeps.")
+        files |= dict.fromkeys(found)
+    runs = [
+        (folder, folder.config().replace(seed=0).values())
+        for folder in (RunFolder(file.parent) for file in files)
+    ]
+    groups: dict[tuple[str, str], list[RunFolder]] = {}
+    for folder, values in runs:
+        rivals = [
+            other
+            for _, other in runs
+            if (other["algorithm"], other["env"]) == (values["algorithm"], values["env"])
+        ]
+        varied = [name for name in values if any(other[name] != values[name] for other in rivals)]
+        label = ", ".join([values["algorithm"].upper(), *(f"{name}={values[name]}" for name in varied)])
+        groups.setdefault((values["env"], label), []).append(folder)
+    # Whole presets differ in too much to list, and their folders are named for them.
+    short = {
+        key: (key[0], group[0].path.parent.name) if len(key[1]) > 60 else key for key, group in groups.items()
+    }
+    return (
+        {short[key]: group for key, group in groups.items()}
+        if len(set(short.values())) == len(short)
+        else groups
+    )
+
+
+def _curve(folder: RunFolder, x: str, y: str) -> np.ndarray:
+    try:
+        points = np.array([(row[x], row[y]) for row in folder.metrics()]).reshape(-1, 2)
+    except KeyError as error:
+        raise UsageError(f"{folder.metrics_file} has no column {error}.") from None
+    return points[np.isfinite(points).all(axis=1)].T
+
+
+def plot(
+    paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_return"
+) -> dict[str, dict[str, Any]]:
+    """Draws a panel an environment, and returns each group's summary of its final scores."""
+    groups = find_groups(paths)
+    envs = list(dict.fromkeys(env for env, _ in groups))
+    figure, panels = curve_figure(
+        envs, _AXES[x], {"val_mean_return": "Greedy return", "mean_return": "Training return"}.get(y, y)
+    )
+    summaries = {}
+    for (env, label), folders in groups.items():
+        results = [result for folder in folders if (result := folder.result())]
+        summaries[f"{label} on {env}"] = {
+            **summarize([result["mean_return"] for result in results]),
+            "runs": len(results),
+        }
+        curves = [curve for folder in folders if (curve := _curve(folder, x, y)).size]
+        if not curves:
+            continue
+        axes = panels[envs.index(env)]
+        # A run that stopped at its score keeps its last value.
+        grid = np.linspace(min(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), 200)
+        middle, low, high = estimate([np.interp(grid, *curve) for curve in curves])
+        cycle, index = divmod(len(axes.lines), len(_COLOURS))
+        axes.plot(
+            grid,
+            middle,
+            ("-", "--", ":")[cycle % 3],
+            color=_COLOURS[index],
+            label=f"{label} (n={len(curves)})",
+            marker="o" if grid[0] == grid[-1] else None,
+        )
+        axes.fill_between(grid, low, high, color=_COLOURS[index], alpha=0.18, linewidth=0)
+        for text in axes.legend(frameon=False, fontsize="small").get_texts():
+            text.set_parse_math(False)
+    if not any(axes.lines for axes in panels):
+        raise UsageError("None of these runs has finished an epoch yet, so there is nothing to draw.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out, dpi=200)
+    return summaries

@@ -1,0 +1,101 @@
+"""Many runs at once, each in an ordinary run folder."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from tfrl.errors import UsageError
+from tfrl.experiments.jobs import Runner
+from tfrl.experiments.statistics import summarize
+from tfrl.runs.config import RunConfig
+from tfrl.runs.folder import RunFolder, exclusive
+from tfrl.saving.files import write_text
+
+
+def prepare(path: Path, config: RunConfig) -> RunFolder:
+    """The folder of a run with `config`: new, or as an earlier call left it. Only `steps` may have changed."""
+    folder = RunFolder(path)
+    if not folder.config_file.exists():
+        folder.require_empty()
+        path.mkdir(parents=True, exist_ok=True)
+        folder.write_config(config)
+        return folder
+    old, new = folder.config().values(), config.values()
+    for name in new:
+        if old.get(name) != new[name] and not (name == "steps" and new[name]):
+            raise UsageError(
+                f"{path} holds a run with {name} = {old.get(name)}, not {new[name]}. Choose another folder."
+            )
+    return folder
+
+
+def _finish(jobs: list[tuple[RunFolder, RunConfig]], runner: Runner, verbose: int) -> dict[Path, str | None]:
+    """Runs what is unfinished, behind one progress bar, and returns each folder's error."""
+
+    def progress(folder: RunFolder, config: RunConfig) -> float:
+        rows = folder.metrics()
+        return rows[-1]["steps"] / (config.run.steps or config.run.max_steps) if rows else 0.0
+
+    due = [(folder, config) for folder, config in jobs if not (folder.result() and folder.config() == config)]
+    layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}{postfix}]"
+    with (
+        futures.ThreadPoolExecutor(runner.width) as pool,
+        tqdm(total=len(jobs), bar_format=layout, disable=not verbose) as bar,
+    ):
+        tasks = {
+            pool.submit(runner.run, folder, config.run.steps): (folder, config) for folder, config in due
+        }
+        waiting = set(tasks)
+        try:
+            while waiting:
+                waiting = futures.wait(waiting, timeout=1).not_done
+                bar.n = (
+                    len(jobs)
+                    - len(waiting)
+                    + sum(min(1, progress(*tasks[task])) for task in waiting if task.running())
+                )
+                bar.set_postfix(failed=sum(task.done() and task.result() is not None for task in tasks))
+        except BaseException:
+            runner.stop()
+            raise
+    return {folder.path: task.result() for task, (folder, _) in tasks.items()}
+
+
+def sweep(
+    groups: Mapping[str, RunConfig], seeds: Sequence[int], out: Path, runner: Runner, verbose: int = 1
+) -> dict[str, Any]:
+    """Trains each group on each seed in out/GROUP/seed-N, and writes and returns the summary."""
+    names = {name: re.sub(r"[^\w.=+-]+", "_", name).strip("_") for name in groups}
+    with exclusive(out):
+        configs = {
+            (name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()
+        }
+        folders = {
+            (name, seed): prepare(out / names[name] / f"seed-{seed}", config)
+            for (name, seed), config in configs.items()
+        }
+        errors = _finish([(folders[key], configs[key]) for key in configs], runner, verbose)
+        summary: dict[str, Any] = {"format_version": 1, "groups": {}}
+        for name, config in groups.items():
+            runs = []
+            for seed in seeds:
+                folder = folders[name, seed]
+                error = errors.get(folder.path)
+                outcome = {"error": error} if error else folder.result() or {}
+                outcome.pop("format_version", None)
+                runs.append({"seed": seed, "folder": folder.path.relative_to(out).as_posix(), **outcome})
+            summary["groups"][name] = {
+                "algorithm": config.algorithm,
+                "env": config.env,
+                **summarize([run["mean_return"] for run in runs if "error" not in run]),
+                "solved": sum(run.get("solved", False) for run in runs),
+                "failed": sum("error" in run for run in runs),
+                "runs": runs,
+            }
+        write_text(out / "summary.json", json.dumps(summary, indent=1) + "\n")
+    return summary

@@ -1,0 +1,194 @@
+"""Searching settings with Optuna."""
+
+import urllib.parse
+from collections.abc import Collection
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from tfrl.errors import TfrlError, UsageError, import_extra
+from tfrl.experiments.jobs import Runner
+from tfrl.experiments.sweep import prepare, sweep
+from tfrl.runs.config import RunConfig
+from tfrl.runs.folder import RunFolder, exclusive
+from tfrl.saving.files import write_text
+
+# A pair is a range on a log scale, and a list holds choices. An algorithm is searched over those that it has.
+SEARCH_SPACE: dict[str, Any] = {
+    "learning_rate": (1e-4, 1e-2),
+    "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
+    "hidden_units": [64, 128, 256],
+    "normalize_observations": [False, True],
+    "batch_size": [32, 64, 128, 256],
+    "n_step": [1, 3, 5, 8],
+    "tau": (2e-3, 5e-2),
+    "dueling": [False, True],
+    "noise_scale": (0.05, 0.5),
+    "entropy_bonus": (1e-4, 3e-2),
+    "batch_episodes": [2, 5, 10],
+    "gae_lambda": [0.9, 0.95, 0.98],
+    "epochs": [4, 10, 20],
+}
+CONFIRMATION_SEEDS = 1_000_000  # Where they start; trials use their own numbers as seeds.
+
+
+def _with_choices(base: RunConfig, choices: dict[str, Any]) -> RunConfig:
+    widths = (
+        {"hidden_units": [choices["hidden_units"]] * len(base.agent.hidden_units)}
+        if "hidden_units" in choices
+        else {}
+    )
+    return base.replace(**choices | widths)
+
+
+def curve_score(folder: RunFolder) -> float:
+    """The mean of the validation curve, which rewards learning both soon and well."""
+    return float(np.nanmean([row["val_mean_return"] for row in folder.metrics()]))
+
+
+class _Search:
+    def __init__(self, base: RunConfig, fixed: Collection[str], out: Path, runner: Runner) -> None:
+        self.optuna = optuna = import_extra("optuna", "tfrl tune", "tune")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.base, self.out, self.runner = base, out, runner
+        unused = {"tau"} if getattr(base.agent, "target_update", "soft") != "soft" else set()
+        self.space = {
+            name: span
+            for name, span in SEARCH_SPACE.items()
+            if name in base.agent.declared() and name not in {*fixed, *unused}
+        }
+        storage = optuna.storages.RDBStorage(
+            "sqlite:///" + urllib.parse.quote(str(out.absolute() / "study.db"))
+        )
+        self.study = optuna.create_study(
+            study_name="tfrl",
+            storage=storage,
+            load_if_exists=True,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(3),
+        )
+        task = f"{base.to_toml()}# searched: {sorted(self.space)}"
+        if self.study.user_attrs.get("task", task) != task:
+            raise UsageError(
+                f"{out} holds a search with other settings. Repeat its command, or choose another folder."
+            )
+        self.study.set_user_attr("task", task)
+        # A trial that a stopped search left behind runs again with the same choices.
+        for trial in self.study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+            self.study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+            self.study.enqueue_trial(trial.params)
+
+    def finished(self) -> list[Any]:
+        return [
+            trial
+            for trial in self.study.trials
+            if "outcome" in trial.user_attrs and trial.state.is_finished()
+        ]
+
+    def run_trial(self) -> None:
+        if self.runner.stopping:
+            return
+        trial, states = self.study.ask(), self.optuna.trial.TrialState
+        choices = {
+            name: trial.suggest_float(name, *span, log=True)
+            if isinstance(span, tuple)
+            else trial.suggest_categorical(name, span)
+            for name, span in self.space.items()
+        }
+        folder = prepare(
+            self.out / "trials" / str(trial.number),
+            _with_choices(self.base, choices).replace(seed=trial.number),
+        )
+        total, epoch = self.base.run.steps or 0, self.base.run.epoch_steps
+        # The first look comes at the end of an epoch, about a third of the way.
+        for steps in sorted({min(total, max(1, total // 3 // epoch) * epoch), total}):
+            if error := self.runner.run(folder, steps):
+                if self.runner.stopping:
+                    return
+                break
+            trial.report(curve_score(folder), steps)
+            if steps < total and trial.should_prune():
+                break
+        state = states.FAIL if error else states.PRUNED if steps < total else states.COMPLETE
+        trial.set_user_attr("outcome", error or state.name.lower())
+        self.study.tell(trial, curve_score(folder) if state == states.COMPLETE else None, state)
+
+
+def tune(
+    base: RunConfig,
+    fixed: Collection[str],
+    trials: int,
+    confirm_seeds: int,
+    out: Path,
+    runner: Runner,
+    verbose: int = 1,
+) -> dict[str, Any]:
+    """Searches around `base` until `trials` have finished, and writes out/best.toml. `fixed` settings stay.
+
+    The winner and `base` then meet on fresh seeds, and best.toml holds whichever does better there.
+    """
+    steps = base.run.steps or base.run.max_steps
+    timed = base.replace(
+        steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None
+    )
+    if not (out / "study.db").exists():
+        RunFolder(out).require_empty()
+    with exclusive(out):
+        search = _Search(timed, fixed, out, runner)
+        done = len(search.finished())
+        with futures.ThreadPoolExecutor(runner.width) as pool:
+            tasks = [pool.submit(search.run_trial) for _ in range(trials - done)]
+            try:
+                for task in tqdm(
+                    futures.as_completed(tasks),
+                    total=max(trials, done),
+                    initial=done,
+                    unit="trial",
+                    disable=not verbose,
+                ):
+                    task.result()
+            except BaseException:
+                runner.stop()
+                raise
+        outcomes = [trial.user_attrs["outcome"] for trial in search.finished()]
+        if "complete" not in outcomes:
+            raise TfrlError(f"No trial finished. The last one failed with: {outcomes[-1]}")
+        best = search.study.best_trial
+        winner = f"trial-{best.number}"
+        groups = {winner: _with_choices(timed, best.params), "start": timed}
+        summary = sweep(
+            groups,
+            range(CONFIRMATION_SEEDS, CONFIRMATION_SEEDS + confirm_seeds),
+            out / "confirm",
+            runner,
+            verbose,
+        )
+        scores = {
+            name: float(
+                np.mean(
+                    [
+                        -np.inf if "error" in run else curve_score(RunFolder(out / "confirm" / run["folder"]))
+                        for run in group["runs"]
+                    ]
+                )
+            )
+            for name, group in summary["groups"].items()
+        }
+        confirmed = scores[winner] >= scores["start"]
+        chosen = (_with_choices(base, best.params) if confirmed else base).replace(
+            steps=None, max_steps=steps, seed=None
+        )
+        write_text(out / "best.toml", chosen.to_toml())
+    counts = {outcome: outcomes.count(outcome) for outcome in ("complete", "pruned")}
+    return {
+        **counts,
+        "failed": len(outcomes) - sum(counts.values()),
+        "winner": best.number,
+        "choices": best.params,
+        "confirmed": confirmed,
+        "winner_score": scores[winner],
+        "start_score": scores["start"],
+    }
