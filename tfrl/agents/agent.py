@@ -18,8 +18,7 @@ from tfrl.envs.transitions import Transitions
 from tfrl.errors import UsageError
 from tfrl.fields import COUNT, NATURAL, checked, choice, optional
 from tfrl.replay.batch import Batch
-from tfrl.saving import archive, checkpoint, export
-from tfrl.saving.tracking import network_weights
+from tfrl.saving import archive, checkpoint, export, tracking
 from tfrl.spaces.observations import Observed
 from tfrl.training import evaluation, loop
 from tfrl.training.trainer import Trainer
@@ -189,15 +188,10 @@ class Agent(Parts, abc.ABC):
 
     def get_weights(self) -> list[np.ndarray]:
         """Every network's weights, targets and normalisation statistics included."""
-        return [weight.numpy() for weight in network_weights(self)]
+        return tracking.get_weights(self)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        variables = network_weights(self)
-        expected, received = [tuple(one.shape) for one in variables], [np.shape(one) for one in weights]
-        if expected != received:
-            raise UsageError(f"set_weights needs arrays of shapes {expected}. Received: {received}")
-        for variable, value in zip(variables, weights):
-            variable.assign(value)
+        tracking.set_weights(self, weights)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""

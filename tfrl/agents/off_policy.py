@@ -37,6 +37,7 @@ class OffPolicyAgent(Agent):
         self._random_steps = config.learning_starts if self.actions.continuous and self.actions.bounded else 0
         self._draws = Shared((config.gradient_steps or config.train_every, config.batch_size), np.float64)
         self._counts = Shared((3,), np.int64)
+        self._tensors = list(self._inputs().values())
 
     def update_targets(self) -> None:
         """Runs after each `train_step`. Moves every `TargetNetwork` attribute by `tau`."""
@@ -59,10 +60,11 @@ class OffPolicyAgent(Agent):
         if trainer.steps > self.settings.learning_starts:
             trainer.random.random(out=self._draws.array)
             self._counts.array[:] = trainer.steps, trainer.updates, self.replay.count
-            trainer.run_block(list(self._inputs().values()), len(self._draws.array))
+            trainer.run_block(self._tensors, len(self._draws.array))
 
     def _keep_masks(self) -> None:
         self.replay.keep_masks()
+        self._tensors = list(self._inputs().values())
 
     def _inputs(self) -> Inputs:
         return {"draws": self._draws.tensor, "counts": self._counts.tensor, **self.replay.tensors()}

@@ -69,7 +69,8 @@ class OnPolicyAgent(Agent):
             needed = self.settings.rollout_steps * self.trainer.num_envs - self._waiting
             self._waiting += len(new.envs)
             return max(needed, 0)
-        endings = new.ended.nonzero()[0]
+        if not len(endings := new.ended.nonzero()[0]):
+            return math.inf
         needed = self.settings.batch_episodes - self._waiting
         self._waiting += len(endings)
         return endings[needed - 1] + 1 if len(endings) >= needed else math.inf

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.compiled.adam import PackedAdam
 from tfrl.compiled.clock import Clock, ClockSchedule, RandomStream
 from tfrl.errors import UsageError
 from tfrl.math.schedules import Linear
@@ -118,9 +119,7 @@ class Parts:
             optimizer = keras.optimizers.deserialize(self._optimizer_config)
         else:
             rate = self.settings.learning_rate if learning_rate is None else learning_rate
-            optimizer = keras.optimizers.Adam(
-                ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate
-            )
+            optimizer = PackedAdam(ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate)
         if optimizer.built:
             raise UsageError(
                 f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one."

@@ -41,7 +41,13 @@ class Collector:
     def __init__(self, observations: ObservationLayout, actions: ActionLayout, seed: int) -> None:
         self._layouts = observations, actions
         self._seed = seed
-        self._journal: Journal | None = None
+        self._float_leaves = [
+            (index, f"observation {leaf.name!r}" if leaf.path else "observation")
+            for index, leaf in enumerate(observations.leaves)
+            if leaf.dtype.kind == "f"
+        ]
+        self._journal = Journal([])
+        self._rows: np.ndarray
         self._fingerprint: list[Any] | None = None
         self.env: Any = None
         self.envs: EnvGroup
@@ -57,8 +63,7 @@ class Collector:
             return
         self.env, self._fingerprint, self.envs = env, None, group(env, *self._layouts)
         self._rows = np.arange(self.envs.count)
-        self._nowhere = np.zeros(self.envs.count, bool)
-        if self._journal is not None:
+        if self._journal.starts:
             found = self._journal.replay(self.envs)
             if found is not None and all(map(np.array_equal, found.leaves, self.observed.leaves)):
                 return
@@ -71,7 +76,7 @@ class Collector:
         seed = episode_seed("training", self._seed, step)
         self.observed = self._checked(self.envs.reset(seed), step)
         self._journal = Journal([seed + row for row in range(self.envs.count)])
-        self.first = ~self._nowhere
+        self.first = ~self.envs.nowhere
         self._scores = np.zeros(self.envs.count)
 
     def detach(self) -> None:
@@ -84,49 +89,51 @@ class Collector:
             self._fingerprint = None
 
     def _checked(self, observed: Observed, step: int) -> Observed:
-        for leaf, array in zip(self._layouts[0].leaves, observed.leaves):
-            require_finite(array, f"observation {leaf.name!r}" if leaf.path else "observation", step)
+        for index, source in self._float_leaves:
+            require_finite(observed.leaves[index], source, step)
         return observed
 
     def step(self, env_actions: np.ndarray, actions: np.ndarray, step: int) -> Transitions:
         """Takes one step everywhere. `step` is how many transitions came before."""
-        journal, idle = self._journal, self.envs.idle
-        assert journal is not None
-        after, rewards, terminated, truncated = self.envs.step(env_actions)
-        require_finite(rewards, "reward", step + 1)
-        self._checked(after, step + 1)
-        ended = terminated | truncated
-        rows = ended.nonzero()[0]
-        observed = after
-        if len(rows):
+        envs, idle = self.envs, self.envs.idle
+        after, rewards, terminated, ended = envs.step(env_actions)
+        if not math.isfinite(sum(rewards.tolist())):
+            require_finite(rewards, "reward", step + 1)
+        observed = self._checked(after, step + 1)
+        if ended is not envs.nowhere:
             # Nothing is recorded before the reset, so a failure in it leaves a journal that replays.
-            starts = self.envs.generators(rows)
-            observed = self._checked(replace(after, rows, self.envs.restart(rows)), step + 1)
+            rows = ended.nonzero()[0]
+            starts = envs.generators(rows)
+            observed = self._checked(replace(after, rows, envs.restart(rows)), step + 1)
 
         transitions = Transitions(
             self._rows, self.first, actions, rewards, terminated, ended, self.observed, after
         )
-        journal.record(env_actions)
+        self._journal.record(env_actions)
         self.observed, self.first = observed, ended
         self._scores += rewards
-        if len(rows):
-            for row in rows:
-                taken = journal.episode_actions(row) if self.keep_actions else []
-                length = journal.ticks - journal.began[row]
-                self.finished.append(Episode(float(self._scores[row]), length, float(rewards[row]), taken))
-            self._scores[rows] = 0
-            journal.begin(rows, starts)
+        if ended is not envs.nowhere:
+            self._finish(rows, rewards, starts)
         if idle is None:
             return transitions
         waited = np.isin(self._rows, idle)
         self.first = ended | waited
         self._scores[idle] = 0
-        journal.begin(idle, [None] * len(idle))
+        self._journal.begin(idle, [None] * len(idle))
         return transitions.select(~waited)
+
+    def _finish(self, rows: np.ndarray, rewards: np.ndarray, starts: list[Any]) -> None:
+        journal = self._journal
+        for row in rows.tolist():
+            taken = journal.episode_actions(row) if self.keep_actions else []
+            length = journal.ticks - journal.began[row]
+            self.finished.append(Episode(float(self._scores[row]), length, float(rewards[row]), taken))
+        self._scores[rows] = 0
+        journal.begin(rows, starts)
 
     def get_state(self) -> dict[str, Any]:
         state: dict[str, Any] = {}
-        if self._journal is not None:
+        if self._journal.starts:
             state |= {"journal": self._journal.get_state(), "observed": self.observed._asdict()}
             state |= {"first": self.first, "scores": self._scores}
         return state

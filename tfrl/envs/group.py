@@ -12,7 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import ObservationLayout, Observed
 
-# What each environment saw (an ended one: its final observation), rewards, terminated, truncated.
+# What each environment saw (an ended one: its final observation), rewards, terminated, and ended either way.
 Outcome = tuple[Observed, np.ndarray, np.ndarray, np.ndarray]
 _OLD_API = (
     "Port it to Gymnasium: reset(seed=, options=) returns (observation, info), and step returns "
@@ -23,15 +23,15 @@ _OLD_API = (
 class EnvGroup(abc.ABC):
     """Environments that step together. After an ending, call `restart` before the next step."""
 
-    count: int
     # Environments whose next step ignores its action and is no transition; None if there are none.
     idle: np.ndarray | None = None
     # Whether `generators` and `rewind` work.
     rewindable = True
 
-    def __init__(self, observations: ObservationLayout, actions: ActionLayout) -> None:
-        self.observations = observations
-        self.actions = actions
+    def __init__(self, count: int, observations: ObservationLayout, actions: ActionLayout) -> None:
+        self.count, self.observations, self.actions = count, observations, actions
+        # A step in which nothing ends returns this very array, which is the quickest thing to test for.
+        self.nowhere = np.zeros(count, bool)
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Observed:
@@ -70,9 +70,8 @@ class LocalGroup(EnvGroup):
     def __init__(
         self, envs: list[gymnasium.Env], observations: ObservationLayout, actions: ActionLayout
     ) -> None:
-        super().__init__(observations, actions)
+        super().__init__(len(envs), observations, actions)
         self.envs = envs
-        self.count = len(envs)
         self._steps: list[Any] = [env.step for env in envs]
         self._last: tuple[Any, ...] = ()
 
@@ -99,12 +98,16 @@ class LocalGroup(EnvGroup):
             raise UsageError(f"The environment's step returned {len(results[0])} values. {_OLD_API}")
         observations, rewards, terminated, truncated, infos = zip(*results)
         self._last = observations
-        return (
-            Observed(self.observations.stack(observations), self._masks(infos)),
-            np.array(rewards, float).ravel(),
-            np.array(terminated, bool).ravel(),
-            np.array(truncated, bool).ravel(),
-        )
+        observed = Observed(self.observations.stack(observations), self._masks(infos) if any(infos) else None)
+        if any(terminated) or any(truncated):
+            terminations = np.array(terminated, bool).ravel()
+            return (
+                observed,
+                np.array(rewards, float).ravel(),
+                terminations,
+                terminations | np.array(truncated, bool).ravel(),
+            )
+        return observed, np.array(rewards, float).ravel(), self.nowhere, self.nowhere
 
     def restart(self, rows: np.ndarray) -> Observed:
         return self.rewind(rows, [None] * len(rows))
@@ -134,9 +137,8 @@ class VectorGroup(EnvGroup):
     """A vector environment in any autoreset mode."""
 
     def __init__(self, env: Any, observations: ObservationLayout, actions: ActionLayout) -> None:
-        super().__init__(observations, actions)
+        super().__init__(env.num_envs, observations, actions)
         self.env = env
-        self.count = env.num_envs
         # Some environments write their mode into metadata that others share, so the attribute comes first.
         fallback = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", fallback))
@@ -176,12 +178,14 @@ class VectorGroup(EnvGroup):
         observations, rewards, terminated, truncated, info = self.env.step(actions.copy())
         self.idle = None
         self._after_reset = observed = self._read(observations, info)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        if self.mode == AutoresetMode.SAME_STEP and len(rows := np.flatnonzero(terminated | truncated)):
+        ended = np.logical_or(terminated, truncated)
+        if not len(rows := ended.nonzero()[0]):
+            return observed, np.array(rewards, float), self.nowhere, self.nowhere
+        if self.mode == AutoresetMode.SAME_STEP:
             finals = self.observations.stack([info["final_obs"][row] for row in rows])
             masks = self._masks(info.get("final_info", {}))
             observed = replace(observed, rows, Observed(finals, None if masks is None else masks[rows]))
-        return observed, np.array(rewards, float), terminated, truncated
+        return observed, np.array(rewards, float), np.array(terminated, bool), ended
 
     def restart(self, rows: np.ndarray) -> Observed:
         if self.mode == AutoresetMode.SAME_STEP:

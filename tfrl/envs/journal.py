@@ -49,8 +49,8 @@ class Journal:
             if len(rows):
                 observed = replace(observed, rows, envs.rewind(rows, [self.starts[row] for row in rows]))
             if tick < self.ticks:
-                observed, _, terminated, truncated = envs.step(self.actions[tick - self.ticks])
-                if np.any((terminated | truncated) & (np.array(self.began) <= tick)):
+                observed, _, _, ended = envs.step(self.actions[tick - self.ticks])
+                if np.any(ended & (np.array(self.began) <= tick)):
                     return None
         return observed
 

@@ -1,9 +1,13 @@
 """Target networks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+from tfrl.math.packing import Packing
 
 
 class TargetNetwork:
@@ -14,10 +18,13 @@ class TargetNetwork:
 
     def __init__(self, network: keras.Model) -> None:
         self.network = network
-        self.weights = [
-            keras.Variable(weight.numpy(), dtype=weight.dtype, trainable=False) for weight in network.weights
-        ]
-        self.variables = self.weights
+        self._packing = Packing(network.weights)
+        self.variables = [tf.Variable(pack, trainable=False) for pack in self._packing.pack(network.weights)]
+
+    @property
+    def weights(self) -> list[tf.Tensor]:
+        """The current values, in the order of the network's weights."""
+        return self._packing.unpack(self.variables)
 
     def __call__(self, inputs: Any, training: bool = False) -> Any:
         with keras.StatelessScope(list(zip(self.network.weights, self.weights))):
@@ -25,9 +32,17 @@ class TargetNetwork:
 
     def update(self, tau: float = 1.0) -> None:
         """Moves a share `tau` of the way to the network; 1 copies it."""
-        for target, source in zip(self.weights, self.network.weights):
-            blend = tau < 1 and tf.as_dtype(source.dtype).is_floating
-            target.assign(target + tau * (source - target) if blend else source)
+        for target, source in zip(self.variables, self._packing.pack(self.network.weights)):
+            target.assign(
+                target + tau * (source - target) if tau < 1 and source.dtype.is_floating else source
+            )
 
-    def get_weights(self) -> list[Any]:
+    def get_weights(self) -> list[np.ndarray]:
         return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        values = [
+            tf.cast(value, like.dtype) for value, like in zip(weights, self.network.weights, strict=True)
+        ]
+        for target, pack in zip(self.variables, self._packing.pack(values)):
+            target.assign(pack)

@@ -1,11 +1,13 @@
 """Finding the variables that an agent's attributes hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfrl.errors import UsageError
 from tfrl.models.targets import TargetNetwork
 
 
@@ -37,7 +39,33 @@ def variables_by_attribute(agent: Any) -> dict[str, list[Any]]:
     return found
 
 
-def network_weights(agent: Any) -> list[Any]:
-    networks = [member for _, member in components(agent) if isinstance(member, keras.Layer | TargetNetwork)]
-    networks.sort(key=lambda network: network is agent.encoder)
-    return list({id(weight): weight for network in networks for weight in network.weights}.values())
+def _weight_holders(agent: Any) -> list[Any]:
+    """Each network's variables once, in the order the networks were made; a target network stands whole."""
+    holders: list[Any] = []
+    for _, member in sorted(components(agent), key=lambda item: item[1] is agent.encoder):
+        holders += (
+            member.weights
+            if isinstance(member, keras.Layer)
+            else [member]
+            if isinstance(member, TargetNetwork)
+            else []
+        )
+    return list({id(holder): holder for holder in holders}.values())
+
+
+def get_weights(agent: Any) -> list[np.ndarray]:
+    return [
+        weight.numpy() for holder in _weight_holders(agent) for weight in getattr(holder, "weights", [holder])
+    ]
+
+
+def set_weights(agent: Any, weights: Sequence[np.ndarray]) -> None:
+    expected, received = [one.shape for one in get_weights(agent)], [np.shape(one) for one in weights]
+    if expected != received:
+        raise UsageError(f"set_weights needs arrays of shapes {expected}. Received: {received}")
+    remaining = iter(weights)
+    for holder in _weight_holders(agent):
+        if isinstance(holder, TargetNetwork):
+            holder.set_weights([next(remaining) for _ in holder.network.weights])
+        else:
+            holder.assign(next(remaining))

@@ -50,13 +50,13 @@ def _play_round(
     playing = np.arange(envs.count) < wanted
     left = wanted
     for step in range(1, limit + 1):
-        observed, rewards, terminated, truncated = envs.step(choose(observed))
+        observed, rewards, _, ended = envs.step(choose(observed))
         returns += rewards if left == envs.count else rewards * playing
-        rows = (terminated | truncated).nonzero()[0]
-        if len(rows):
+        if ended is not envs.nowhere:
+            rows = ended.nonzero()[0]
             lengths[rows[playing[rows]]] = step
             playing[rows] = False
-            if not (left := np.count_nonzero(playing)):
+            if not (left := int(playing.sum())):
                 break
             if isinstance(envs, LocalGroup):
                 envs.retire(rows)

@@ -105,7 +105,7 @@ class Trainer:
                 env_actions, actions = self.explore(collector.observed, collector.first)
                 new = collector.step(env_actions, actions, self.steps)
             self._surplus = None
-            if self.steps + len(new.envs) > until_step or until_episode < math.inf:
+            if self.steps + len(new.envs) > until_step or (collector.finished and until_episode < math.inf):
                 new = self._hold_surplus(new, until_step - self.steps, until_episode - self.episodes)
             self.record(new)
             # The collector may be ahead by episodes that ended in the surplus.
