@@ -31,9 +31,7 @@ def kills(count=50):
         file, partial = run.checkpoint / "agent.zip", run.checkpoint / ".agent.zip.partial"
         for index in range(count):
             before = file.exists() and file.stat().st_mtime_ns
-            arguments = (
-                ["--resume", run.path] if index else [*settings, "--steps=10000000", "--out", run.path]
-            )
+            arguments = ["--resume", run.path] if index else [*settings, "--steps=10000000", "--out", run.path]
             with subprocess.Popen([*train, *arguments]) as process:
                 while process.poll() is None and before == (file.exists() and file.stat().st_mtime_ns):
                     time.sleep(0.01)
@@ -46,9 +44,7 @@ def kills(count=50):
             mid_write += partial.exists()
             steps = tfrl.load(run.path).steps
         subprocess.run([*train, "--resume", run.path, f"--steps={steps + 1000}"], check=True)
-        subprocess.run(
-            [*train, *settings[:3], f"--steps={steps + 1000}", f"--out={scratch}/straight"], check=True
-        )
+        subprocess.run([*train, *settings[:3], f"--steps={steps + 1000}", f"--out={scratch}/straight"], check=True)
         same = all(
             map(
                 np.array_equal,
@@ -70,7 +66,8 @@ def memory():
     for _ in range(5):
         slowest = min(agent.fit(env, 400_000, epoch_steps=5_000, verbose=0).history["steps_per_second"])
         print(
-            f"{agent.steps:,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB, slowest epoch {5_000 / slowest:.2f} s, same trace: {agent.trainer.block is block}",
+            f"{agent.steps:,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB, "
+            f"slowest epoch {5_000 / slowest:.2f} s, same trace: {agent.trainer.block is block}",
             flush=True,
         )
 

@@ -23,9 +23,7 @@ def peer():
     model, times = DQN("MlpPolicy", gymnasium.make("CartPole-v1"), device="cpu"), []
     for threads in (1, 2):
         torch.set_num_threads(threads)
-        times.append(
-            [microseconds(lambda batch=batch: model.predict(batch, deterministic=True)) for batch in BATCHES]
-        )
+        times.append([microseconds(lambda batch=batch: model.predict(batch, deterministic=True)) for batch in BATCHES])
     print(*np.min(times, axis=0))
 
 
@@ -65,9 +63,7 @@ def main():
         )
         serve = model.signatures["serving_default"]
         forms = {
-            "SavedModel, from Python": lambda batch: (
-                lambda: serve(observation=tf.constant(batch))["action"].numpy()
-            ),
+            "SavedModel, from Python": lambda batch: lambda: serve(observation=tf.constant(batch))["action"].numpy(),
             "LiteRT, signature runner": lambda batch: lambda: runner(observation=batch),
             "LiteRT, set_tensor and invoke": lambda batch: litert_call(f"{folder}/policy.tflite", batch),
             "`agent.predict`": lambda batch: lambda: agent.predict(batch),
@@ -77,9 +73,7 @@ def main():
     rows |= {"`agent.act`": [microseconds(lambda: agent.act(one))], "Stable-Baselines3 `predict`": baseline}
     print("| microseconds | batch 1 | batch 1,024 | speed at batch 1 |\n|---|---|---|---|")
     for name, times in rows.items():
-        print(
-            f"| {name} | {times[0]:.1f} | {f'{times[1]:.0f}' if times[1:] else ''} | {baseline[0] / times[0]:.1f}x |"
-        )
+        print(f"| {name} | {times[0]:.1f} | {f'{times[1]:.0f}' if times[1:] else ''} | {baseline[0] / times[0]:.1f}x |")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What each interface and each kind of input costs. Name functions to run only those."""
 
+import functools
 import runpy
 import subprocess
 import sys
@@ -35,8 +36,7 @@ def step_costs(runs, steps):
 def report(title, costs):
     first = next(iter(costs.values()))
     print(
-        f"{title}: "
-        + "; ".join(f"{name} {cost:,.1f} us ({cost / first:.2f}x)" for name, cost in costs.items()),
+        f"{title}: " + "; ".join(f"{name} {cost:,.1f} us ({cost / first:.2f}x)" for name, cost in costs.items()),
         flush=True,
     )
 
@@ -96,9 +96,7 @@ def interfaces():
 
     soft_dqn = runpy.run_path(str(ROOT / "examples/custom_target.py"))["SoftDQN"]
     runs = {"fit": fitting(cartpole()), "own network": fitting(cartpole(), q_network=Subclassed())}
-    costs = step_costs(
-        runs | {"subclass": fitting(cartpole(), soft_dqn), "act and observe": own_loop}, 10_000
-    )
+    costs = step_costs(runs | {"subclass": fitting(cartpole(), soft_dqn), "act and observe": own_loop}, 10_000)
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--preset", "defaults", "--seed", "0", "--steps", "40000", "--out", folder]
         subprocess.run(
@@ -191,9 +189,7 @@ def frame_capacity():
             following, reward, terminated, truncated, _ = env.step(0)
             agent.observe(observation, 0, reward, following, terminated, truncated)
             observation = env.reset()[0] if terminated else following
-        runs[f"{size:,} ({agent.replay.nbytes / size:,.0f} bytes each)"] = lambda steps, agent=agent: (
-            agent.fit(env, steps, verbose=0)
-        )
+        runs[f"{size:,} ({agent.replay.nbytes / size:,.0f} bytes each)"] = functools.partial(agent.fit, env, verbose=0)
     report("Full replay of frames", step_costs(runs, 400))
 
 
@@ -209,7 +205,8 @@ def start_up():
             for _ in range(3)
         )
 
-    first = "import gymnasium, tfrl; e = gymnasium.make('CartPole-v1'); tfrl.DQN(e.observation_space, e.action_space).fit(e, 512, verbose=0)"
+    first = "import gymnasium, tfrl; e = gymnasium.make('CartPole-v1')\n"
+    first += "tfrl.DQN(e.observation_space, e.action_space).fit(e, 512, verbose=0)"
     print(f"import tensorflow {script('import tensorflow'):.2f} s; to the first update {script(first):.2f} s")
     env = gymnasium.make("CartPole-v1")
     agent = tfrl.DQN(*env_spaces(env))

@@ -34,9 +34,7 @@ def worker(library, name, seed=0):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(
-            command, stderr=log, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, **pipes
-        ) as process,
+        subprocess.Popen(command, stderr=log, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, **pipes) as process,
     ):
 
         def ask(request=None):
@@ -64,20 +62,16 @@ def throughput(name, repeats, seconds):
             for library, threads in windows:
                 windows[library, threads].append(workers[library](f"{seconds} {threads}"))
     ratios = {
-        library: {window["updates"] / window["steps"] for window in runs}
-        for (library, _), runs in windows.items()
+        library: {window["updates"] / window["steps"] for window in runs} for (library, _), runs in windows.items()
     }
     if len(set(sizes.values())) > 1 or len(set.union(*ratios.values())) > 1:
-        raise RuntimeError(
-            f"{name} is not the same work everywhere: parameters {sizes}, updates a step {ratios}"
-        )
+        raise RuntimeError(f"{name} is not the same work everywhere: parameters {sizes}, updates a step {ratios}")
     ranked = sorted(windows.items(), key=lambda item: median(window["rate"] for window in item[1]))
     best = {library: runs for (library, _), runs in ranked}
     rates = {library: [window["rate"] for window in best[library]] for library in LIBRARIES}
     ratio = median(rates["tfrl"]) / max(median(rates["SB3"]), median(rates["SBX"]))
     cells = [
-        f"{median(values):,.0f} ±{(max(values) - min(values)) / 2 / median(values):.0%}"
-        for values in rates.values()
+        f"{median(values):,.0f} ±{(max(values) - min(values)) / 2 / median(values):.0%}" for values in rates.values()
     ]
     return ratio, [*cells, " / ".join(f"{best[library][-1]['megabytes']:,.0f}" for library in LIBRARIES)]
 
@@ -99,9 +93,7 @@ def draw(ratios, path):
     figure = Figure(figsize=(6, 3.8), dpi=130, layout="constrained")
     axes = figure.subplots()
     targets = [(workloads.THROUGHPUT | workloads.SOLVE)[name].target for name in ratios]
-    axes.bar_label(
-        axes.barh(list(ratios), list(ratios.values()), color="#56B4E9"), fmt="%.1fx", label_type="center"
-    )
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#56B4E9"), fmt="%.1fx", label_type="center")
     axes.plot(targets, list(ratios), "k|", markersize=14, label="target")
     axes.set_xlabel("tfrl's speed over the faster of Stable-Baselines3 and SBX")
     axes.spines[["top", "right"]].set_visible(False)

@@ -30,17 +30,13 @@ class Learner:
         games = work.env.startswith("ALE/")
         if games:
             importlib.import_module("ale_py")
-            env = make_atari_env(
-                work.env, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False}
-            )
+            env = make_atari_env(work.env, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False})
             env = VecFrameStack(env, 4)
         else:
             env = DummyVecEnv([lambda: gymnasium.make(work.env)] * getattr(work, "envs", 1))
         settings = ZOO[work.algorithm] if isinstance(work, workloads.Task) else self._settings(env, games)
         algorithm = getattr(importlib.import_module(library), work.algorithm)
-        self.model = algorithm(
-            "CnnPolicy" if games else "MlpPolicy", env, seed=seed, device="cpu", **settings
-        )
+        self.model = algorithm("CnnPolicy" if games else "MlpPolicy", env, seed=seed, device="cpu", **settings)
 
     def _settings(self, env, games):
         work = self.work
@@ -75,27 +71,19 @@ class Learner:
 
     def _states(self):
         policy = self.model.policy
-        return [
-            getattr(policy, name) for name in ("qf_state", "vf_state", "actor_state") if hasattr(policy, name)
-        ]
+        return [getattr(policy, name) for name in ("qf_state", "vf_state", "actor_state") if hasattr(policy, name)]
 
     def counts(self):
         """Updates as the optimizer of the value network counted them."""
         if self.library == "sbx":
             return self.model.num_timesteps, int(self._states()[0].step)
         optimizer = getattr(self.model, "critic", self.model.policy).optimizer
-        return self.model.num_timesteps, max(
-            (int(slot["step"]) for slot in optimizer.state.values()), default=0
-        )
+        return self.model.num_timesteps, max((int(slot["step"]) for slot in optimizer.state.values()), default=0)
 
     def parameters(self):
         if self.library == "sbx":
             return sum(
                 leaf.size
-                for leaf in importlib.import_module("jax").tree.leaves(
-                    [state.params for state in self._states()]
-                )
+                for leaf in importlib.import_module("jax").tree.leaves([state.params for state in self._states()])
             )
-        return sum(
-            value.numel() for name, value in self.model.policy.named_parameters() if "target" not in name
-        )
+        return sum(value.numel() for name, value in self.model.policy.named_parameters() if "target" not in name)

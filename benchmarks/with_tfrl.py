@@ -37,11 +37,7 @@ class Learner:
         return self.agent.steps, self.agent.updates
 
     def parameters(self):
-        networks = [
-            getattr(self.agent, name)
-            for name in ("q_network", "actor", "critic")
-            if hasattr(self.agent, name)
-        ]
+        networks = [getattr(self.agent, name) for name in ("q_network", "actor", "critic") if hasattr(self.agent, name)]
         return sum(int(np.prod(weight.shape)) for network in networks for weight in network.trainable_weights)
 
 

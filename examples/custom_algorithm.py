@@ -18,9 +18,7 @@ class QuantileDQN(tfrl.OffPolicyAgent):
         super().__init__(observation_space, action_space, **settings)
         head = Greedy(self.actions)
         self.quantiles = quantiles
-        self.network = self.make_network(
-            quantiles * head.units, last=keras.layers.Reshape((quantiles, head.units))
-        )
+        self.network = self.make_network(quantiles * head.units, last=keras.layers.Reshape((quantiles, head.units)))
         self.target_network = TargetNetwork(self.network)  # The base class moves it by tau.
         self.optimizer = self.make_optimizer(self.network)
         means = keras.Model(self.network.input, keras.ops.mean(self.network.output, axis=1))
@@ -30,9 +28,7 @@ class QuantileDQN(tfrl.OffPolicyAgent):
     def compute_targets(self, batch):
         points = self.target_network(batch.next_observations)
         best = tf.argmax(masked(tf.reduce_mean(points, axis=1), batch.next_action_masks), axis=1)
-        return batch.rewards[:, None] + batch.discounts[:, None] * tf.gather(
-            points, best, axis=2, batch_dims=1
-        )
+        return batch.rewards[:, None] + batch.discounts[:, None] * tf.gather(points, best, axis=2, batch_dims=1)
 
     def compute_loss(self, batch):
         points = self.network(batch.observations, training=True)

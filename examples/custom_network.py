@@ -10,6 +10,7 @@ import tfrl
 class ResidualQNetwork(keras.Model):
     def __init__(self, actions, width=64, **kwargs):
         super().__init__(**kwargs)
+        self.actions, self.width = actions, width
         self.embed = keras.layers.Dense(width, "relu")
         self.refine = keras.layers.Dense(width, "relu")
         self.values = keras.layers.Dense(actions)
@@ -17,6 +18,10 @@ class ResidualQNetwork(keras.Model):
     def call(self, observations):
         hidden = self.embed(observations)
         return self.values(hidden + self.refine(hidden))
+
+    def get_config(self):
+        """Lets tfrl.load make the model again."""
+        return {**super().get_config(), "actions": self.actions, "width": self.width}
 
 
 def make_agent(env, **settings):

@@ -26,15 +26,11 @@ AGENTS = {
 
 
 def agents(kind=None):
-    return pytest.mark.parametrize(
-        "name", [name for name, (kinds, _) in AGENTS.items() if kind in (None, *kinds)]
-    )
+    return pytest.mark.parametrize("name", [name for name, (kinds, _) in AGENTS.items() if kind in (None, *kinds)])
 
 
 def action_space(name):
-    return (
-        spaces.Discrete(3, start=-1) if "discrete" in AGENTS[name][0] else spaces.Box(-1, 3, (2,), np.float32)
-    )
+    return spaces.Discrete(3, start=-1) if "discrete" in AGENTS[name][0] else spaces.Box(-1, 3, (2,), np.float32)
 
 
 def make(name, env, **settings):

@@ -116,9 +116,7 @@ class Faulty(gymnasium.Wrapper):
             if self.fault == "raise":
                 raise RuntimeError("the simulator broke")
             return (
-                (observation * np.nan, reward, *rest)
-                if self.fault == "observation"
-                else (observation, np.inf, *rest)
+                (observation * np.nan, reward, *rest) if self.fault == "observation" else (observation, np.inf, *rest)
             )
         return observation, reward, *rest
 

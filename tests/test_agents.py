@@ -143,9 +143,7 @@ def test_a_time_limit_is_no_termination(name, terminates, value):
     agent.fit(env, 1_000, verbose=0)
     zero = keras.ops.zeros((1, 1))
     learned = (
-        agent.q_network(zero)
-        if name == "DQN"
-        else agent.critic([zero, agent.actor(zero)] if name == "DDPG" else zero)
+        agent.q_network(zero) if name == "DQN" else agent.critic([zero, agent.actor(zero)] if name == "DDPG" else zero)
     )
     np.testing.assert_allclose(learned, value, atol=0.1)
 

@@ -31,7 +31,9 @@ def test_the_articles_frame_and_network():
 
 
 def test_the_article_run_reports_and_exports_raw_frames(cli, tmp_path):
-    flags = "--steps 120 --learning-starts 110 --validation-episodes 1 --test-episodes 1 --env-args max_episode_steps=50"
+    flags = (
+        "--steps 120 --learning-starts 110 --validation-episodes 1 --test-episodes 1 --env-args max_episode_steps=50"
+    )
     assert cli(f"train dqn MsPacman-v0 --preset article --out run {flags}")[0] == 0
     events = EventAccumulator(str(tmp_path / "run")).Reload()
     assert events.Graph().node
@@ -55,9 +57,7 @@ def test_games_give_raw_scores_sticky_actions_and_one_frame_skip():
     assert env.spec.kwargs["repeat_action_probability"] == 0.25
     observations, start = env.reset(seed=0)
     assert observations.shape == (2, 4, 84, 84) and not observations[:, :3].any()
-    assert (
-        env.step(np.zeros(2, int))[4]["episode_frame_number"] - start["episode_frame_number"]
-    ).tolist() == [4, 4]
+    assert (env.step(np.zeros(2, int))[4]["episode_frame_number"] - start["episode_frame_number"]).tolist() == [4, 4]
 
     agent = make("DQN", env, clip_rewards=True, epsilon=1.0, learning_starts=1_000, replay_capacity=1_000)
     assert agent.fit(env, 400, verbose=0).history["mean_return"][0] >= 10
@@ -91,6 +91,5 @@ def test_stacked_frames_resume_exactly_and_export(tmp_path):
     paused.export(tmp_path / "policy.tflite")
     stacks = paused.observations.examples(4)
     assert (
-        tfrl.ExportedPolicy(tmp_path / "policy.tflite").serve(Observed(stacks))["action"]
-        == paused.predict(stacks[0])
+        tfrl.ExportedPolicy(tmp_path / "policy.tflite").serve(Observed(stacks))["action"] == paused.predict(stacks[0])
     ).all()

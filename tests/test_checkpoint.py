@@ -36,7 +36,8 @@ def test_resume_in_a_new_process_is_exact(tmp_path):
     straight.fit(gymnasium.make("CartPole-v1"), 400, verbose=0)
     paused.fit(gymnasium.make("CartPole-v1"), 173, verbose=0)
     paused.save(tmp_path)
-    script = "import gymnasium, sys, tfrl; a = tfrl.load(sys.argv[1]); a.fit(gymnasium.make('CartPole-v1'), 227); a.save(sys.argv[1])"
+    script = "import gymnasium, sys, tfrl; a = tfrl.load(sys.argv[1])\n"
+    script += "a.fit(gymnasium.make('CartPole-v1'), 227); a.save(sys.argv[1])"
     python("-c", script, tmp_path, check=True)
     assert_same_weights(straight, tfrl.load(tmp_path))
 
@@ -79,9 +80,7 @@ def test_a_mismatched_or_newer_checkpoint_is_refused(saved, change, message):
         tfrl.load(saved)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:99] + b"????" + data[103:]]
-)
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data.replace(b"0.99", b"0.98")])
 def test_a_damaged_checkpoint_is_refused(saved, damage):
     (saved / "agent.zip").write_bytes(damage((saved / "agent.zip").read_bytes()))
     with pytest.raises(tfrl.CheckpointError, match=r"agent\.zip is truncated or damaged"):
@@ -108,6 +107,20 @@ def test_a_lambda_is_never_run_from_a_checkpoint(tmp_path):
     with pytest.raises(tfrl.CheckpointError, match=r"custom_objects=\{'q_network'"):
         tfrl.load(tmp_path)
     assert_same_weights(agent, tfrl.load(tmp_path, {"q_network": network()}))
+
+
+def test_a_model_that_keras_rebuilds_wrongly_is_noticed(tmp_path):
+    class Scaled(keras.Model):
+        def __init__(self, scale=1.0, **kwargs):
+            super().__init__(**kwargs)
+            self.scale, self.dense = scale, keras.layers.Dense(2, kernel_initializer="ones")
+
+        def call(self, observations):
+            return self.scale * self.dense(observations)
+
+    make("DQN", Chain(), q_network=Scaled(-1.0)).save(tmp_path)
+    with pytest.raises(tfrl.CheckpointError, match=r"other outputs.*get_config"):
+        tfrl.load(tmp_path, {"Scaled": Scaled})
 
 
 def test_a_large_replay_is_saved_and_loaded_without_a_second_copy(tmp_path):

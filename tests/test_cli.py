@@ -12,7 +12,8 @@ import tfrl
 from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder, exclusive
 
-QUICK = "--seed 0 --quiet --no-workers --hidden-units 8 --jit-compile false --test-episodes 2 --validation-episodes 2 --epoch-steps 300"
+QUICK = "--seed 0 --quiet --hidden-units 8 --jit-compile false"
+QUICK += " --test-episodes 2 --validation-episodes 2 --epoch-steps 300"
 
 
 def test_the_main_job(tmp_path):
@@ -103,9 +104,7 @@ def test_presets_are_valid_and_survive_config_toml(name, tmp_path):
 def test_preset_files_as_people_save_them(tmp_path):
     file = tmp_path / "Mine.TOML"
     file.write_bytes(b'\xef\xbb\xbfgamma = 0.5  \r\n\r\nloss = "MSE"\r\n')
-    assert RunConfig.create("DQN", "Any-v0", str(file)) == RunConfig.create(
-        "dqn", "Any-v0", gamma=0.5, loss="mse"
-    )
+    assert RunConfig.create("DQN", "Any-v0", str(file)) == RunConfig.create("dqn", "Any-v0", gamma=0.5, loss="mse")
     for content, message in (
         (b"gama = 0.5", "Did you mean 'gamma'"),
         ("gamma = 1".encode("utf-16"), "UTF-8"),
@@ -132,9 +131,7 @@ def test_resume_evaluate_export_and_play(cli, tmp_path):
     assert [cli("export run models")[1].split()[-1] for _ in range(2)] == ["models/1", "models/2"]
     assert cli("export run models --format litert")[1].split()[-1] == "models/1.tflite"
     assert tfrl.ExportedPolicy("models/2").info["mean_return"] == RunFolder("run").result()["mean_return"]
-    scores = {
-        cli(f"evaluate {path} --episodes 4")[1] for path in ("run", "models", "models/1", "models/1.tflite")
-    }
+    scores = {cli(f"evaluate {path} --episodes 4")[1] for path in ("run", "models", "models/1", "models/1.tflite")}
     assert len(scores) == 1 and "to 9.0" in scores.pop()
     assert cli("evaluate run/checkpoint --episodes 1")[0] == 0
     pytest.importorskip("imageio")
@@ -187,9 +184,7 @@ def test_a_stopped_run_resumes_exactly(number, cli, tmp_path):
         assert process.returncode == 128 + number and "tfrl train --resume run" in error
     total = tfrl.load("run").steps + 700
     assert (
-        cli(f"train --resume run --steps {total}")[0]
-        == cli(f"train {settings} --steps {total} --out straight")[0]
-        == 0
+        cli(f"train --resume run --steps {total}")[0] == cli(f"train {settings} --steps {total} --out straight")[0] == 0
     )
     assert_same_weights(tfrl.load("straight"), tfrl.load("run"))
     steps = [row["steps"] for row in RunFolder("run").metrics()]

@@ -31,9 +31,7 @@ def kill_one_worker(killed, done):
     while not done.is_set():
         for process in psutil.Process().children(recursive=True):
             try:
-                folders = [
-                    word.partition("=")[2] for word in process.cmdline() if word.startswith("--resume=")
-                ]
+                folders = [word.partition("=")[2] for word in process.cmdline() if word.startswith("--resume=")]
             except psutil.Error:
                 continue
             if folders and Path(folders[0], "metrics.csv").exists():
@@ -49,9 +47,7 @@ def test_a_killed_worker_loses_no_result(address, cli, tmp_path):
     killer = threading.Thread(target=kill_one_worker, args=(killed, done))
     killer.start()
     try:
-        status, _, error = cli(
-            f"sweep dqn CartPole-v1 --seeds 2 --steps 4000 --out sweep --ray {address} {TINY}"
-        )
+        status, _, error = cli(f"sweep dqn CartPole-v1 --seeds 2 --steps 4000 --out sweep --ray {address} {TINY}")
     finally:
         done.set()
         killer.join()

@@ -60,9 +60,7 @@ def test_worker_episodes_are_restored_in_every_mode(mode):
             # Without a detach, the collector must assume that the environment was disturbed.
             env.reset(seed=9)
             found = collect(env, 20, collector)
-    np.testing.assert_equal(
-        found, collect(tfrl.make_env("CartPole-v1", num_envs=2), 53).select(slice(66, None))
-    )
+    np.testing.assert_equal(found, collect(tfrl.make_env("CartPole-v1", num_envs=2), 53).select(slice(66, None)))
 
 
 @pytest.mark.parametrize("vector", [False, True])
@@ -150,7 +148,5 @@ def test_a_nan_is_named_before_it_is_stored(source):
 
 
 def test_workers_do_not_import_tensorflow():
-    with contextlib.closing(
-        tfrl.make_env("probes:Worker-v0", num_envs=2, workers=True, env_args={"length": 2})
-    ) as env:
+    with contextlib.closing(tfrl.make_env("probes:Worker-v0", num_envs=2, workers=True, env_args={"length": 2})) as env:
         assert make("DQN", env).fit(env, 8, verbose=0).history["mean_return"] == [0]

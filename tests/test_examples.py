@@ -24,9 +24,7 @@ def test_a_subclass_trains_compiled_saves_loads_and_exports(name, tmp_path):
         one.fit(env, 40, verbose=0)
     assert_same_weights(agent, restored)
     restored.export(tmp_path / "export")
-    assert tfrl.ExportedPolicy(tmp_path / "export").serve(Observed([np.array([5, 6])]))[
-        "action"
-    ].tolist() == [2, 0]
+    assert tfrl.ExportedPolicy(tmp_path / "export").serve(Observed([np.array([5, 6])]))["action"].tolist() == [2, 0]
 
 
 def test_a_hook_sees_the_current_step_and_may_branch_on_it():
@@ -35,9 +33,7 @@ def test_a_hook_sees_the_current_step_and_may_branch_on_it():
             return {"late": 1.0 if self.steps > 20 else 0.0}
 
     env = Match(spaces.Discrete(2), [0, 1])
-    agent = Staged(
-        env.observation_space, env.action_space, learning_starts=0, train_every=8, jit_compile=False
-    )
+    agent = Staged(env.observation_space, env.action_space, learning_starts=0, train_every=8, jit_compile=False)
     assert agent.fit(env, 32, epoch_steps=8, verbose=0).history["late"] == [0, 0, 0.5, 1]
 
 

@@ -60,9 +60,7 @@ import tensorflow as tf
 model = tf.saved_model.load(sys.argv[1])
 print(model.signatures["serving_default"](observation=tf.constant([{OBSERVATION}] * 7))["action"].numpy().tolist())
 """
-    assert_allclose(
-        json.loads(python("-c", script, trained[0] / "1", check=True).stdout), [trained[1]] * 7, atol=1e-5
-    )
+    assert_allclose(json.loads(python("-c", script, trained[0] / "1", check=True).stdout), [trained[1]] * 7, atol=1e-5)
 
 
 def test_litert_runs_it_without_tensorflow(trained):
@@ -97,14 +95,10 @@ def test_the_c_loader_runs_it(trained, tmp_path):
     libraries, program = tf.sysconfig.get_lib(), tmp_path / "load"
     flags = [f"-I{tf.sysconfig.get_include()}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
     linked = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", "-Wl,--allow-shlib-undefined"]
-    subprocess.run(
-        ["cc", ROOT / "tests/consumers/load_saved_model.c", "-o", program, *flags, *linked], check=True
-    )
+    subprocess.run(["cc", ROOT / "tests/consumers/load_saved_model.c", "-o", program, *flags, *linked], check=True)
     signature = read_graph(trained[0] / "1").signature_def["serving_default"]
     names = [signature.inputs["observation"].name.split(":")[0], *signature.outputs["action"].name.split(":")]
-    result = subprocess.run(
-        [program, trained[0] / "1", *names, *map(str, OBSERVATION)], capture_output=True, text=True
-    )
+    result = subprocess.run([program, trained[0] / "1", *names, *map(str, OBSERVATION)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert_allclose(list(map(float, result.stdout.split())), trained[1], atol=1e-5)
 
@@ -124,11 +118,7 @@ def test_the_graph_holds_the_policy_alone_and_runs_anywhere(name, tmp_path):
     ]
     assert "MatMul" in {node.op for node in serving} <= PORTABLE
     assert not any(node.device for node in [*graph.node, *serving])
-    stored = [
-        shape
-        for key, shape in tf.train.list_variables(str(tmp_path / "variables/variables"))
-        if "VALUE" in key
-    ]
+    stored = [shape for key, shape in tf.train.list_variables(str(tmp_path / "variables/variables")) if "VALUE" in key]
     assert sorted(map(tuple, stored)) == sorted(tuple(weight.shape) for weight in agent.policy.weights)
 
 
@@ -165,9 +155,7 @@ def test_the_sample_signature_is_seeded_and_follows_the_probabilities(tmp_path):
         model.signatures["sample"](observation=tf.zeros([9_000, 3]), seed=tf.constant([0, seed], tf.int64))
         for seed in (1, 1, 2)
     )
-    assert (first["action"] == again["action"]).numpy().all() and (
-        first["action"] != other["action"]
-    ).numpy().any()
+    assert (first["action"] == again["action"]).numpy().all() and (first["action"] != other["action"]).numpy().any()
     assert_allclose(first["probabilities"][0], [0.09, 0.245, 0.665], atol=1e-3)
     assert_allclose(np.bincount(first["action"]) / 9_000, [0.09, 0.245, 0.665], atol=0.02)
 
@@ -183,9 +171,7 @@ def test_a_failed_export_harms_nothing(tmp_path):
     make("DQN", Chain()).export(tmp_path / "1")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises(tfrl.TfrlError, match="differs from the live policy"):
-        make("DQN", Chain(), q_network=keras.Sequential([keras.layers.Dense(2), Drifting()])).export(
-            tmp_path / "1"
-        )
+        make("DQN", Chain(), q_network=keras.Sequential([keras.layers.Dense(2), Drifting()])).export(tmp_path / "1")
     with pytest.raises(tfrl.UsageError, match="would destroy"):
         make("DQN", Chain()).export(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before

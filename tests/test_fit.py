@@ -23,9 +23,7 @@ def test_stock_callbacks(tmp_path):
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras"),
     ]
     start = agent.get_weights()
-    history = agent.fit(
-        Chain(), 1_000, validation_env=Chain(), epoch_steps=24, callbacks=callbacks, verbose=0
-    )
+    history = agent.fit(Chain(), 1_000, validation_env=Chain(), epoch_steps=24, callbacks=callbacks, verbose=0)
     assert history.history["steps"] == [24, 48, 72]
     assert blocks == [8, 16, 24, 32]
     np.testing.assert_equal(agent.get_weights(), start)
@@ -124,9 +122,7 @@ def test_regularisation_counts():
 
 def test_keras_optimizers_and_schedules_are_used_and_saved(tmp_path):
     optimizer = keras.optimizers.SGD(keras.optimizers.schedules.ExponentialDecay(0.1, 8, 0.5))
-    agent = make(
-        "DQN", Chain(), optimizer=optimizer, epsilon=keras.optimizers.schedules.PolynomialDecay(1.0, 48, 0.0)
-    )
+    agent = make("DQN", Chain(), optimizer=optimizer, epsilon=keras.optimizers.schedules.PolynomialDecay(1.0, 48, 0.0))
     agent.fit(Chain(), 16, verbose=0)
     agent.save(tmp_path)
     agent = tfrl.load(tmp_path)

@@ -20,9 +20,7 @@ def batch(actions, rewards, discounts, **more):
     """Every row goes from observation 1 to observation 2."""
     ones = tf.ones([len(rewards), 1])
     more = {name: tf.constant(value) for name, value in more.items()}
-    return tfrl.Batch(
-        ones, tf.constant(actions), tf.constant(rewards), 2 * ones, tf.constant(discounts), **more
-    )
+    return tfrl.Batch(ones, tf.constant(actions), tf.constant(rewards), 2 * ones, tf.constant(discounts), **more)
 
 
 @pytest.mark.parametrize(
@@ -38,9 +36,7 @@ def batch(actions, rewards, discounts, **more):
 def test_dqn_targets(settings, more, bootstrap):
     agent = tfrl.DQN(UNIT, TWO, q_network=linear([[1, 3]]), **settings)
     agent.q_network.set_weights(linear([[4, 0]]).get_weights())
-    assert_allclose(
-        agent.compute_targets(batch([0, 1], [1.0, 1.0], [0.5, 0.0], **more)), [1 + bootstrap / 2, 1]
-    )
+    assert_allclose(agent.compute_targets(batch([0, 1], [1.0, 1.0], [0.5, 0.0], **more)), [1 + bootstrap / 2, 1])
 
 
 @pytest.mark.parametrize(("loss", "expected"), [("mse", (9 + 0.5 * 4) / 2), ("huber", (2.5 + 0.5 * 1.5) / 2)])
@@ -59,9 +55,7 @@ def test_ddpg_losses():
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     twins = linear([[1, 1], [2, 2]], bias=[0, -1], inputs=[1, 1])
-    agent = tfrl.TD3(
-        UNIT, UNIT, actor=linear([[0.25]]), critic=twins, target_noise=1e6, target_noise_clip=0.25
-    )
+    agent = tfrl.TD3(UNIT, UNIT, actor=linear([[0.25]]), critic=twins, target_noise=1e6, target_noise_clip=0.25)
     assert set(agent.compute_targets(batch([[0.0]] * 64, [1.0] * 64, [0.5] * 64)).numpy()) == {1.75, 2.25}
     assert_allclose(agent.compute_critic_loss(batch([[1.0]], [1.0], [0.0])), (4 + 1) / 2)
 
@@ -69,9 +63,7 @@ def test_td3_takes_the_lower_critic_at_a_smoothed_action():
 def test_td3_delays_the_actor():
     from probes import Chain
 
-    agent = tfrl.TD3(
-        UNIT, UNIT, learning_starts=0, train_every=4, policy_delay=3, hidden_units=4, jit_compile=False
-    )
+    agent = tfrl.TD3(UNIT, UNIT, learning_starts=0, train_every=4, policy_delay=3, hidden_units=4, jit_compile=False)
     agent.fit(Chain(UNIT), 12, verbose=0)
     assert (int(agent.critic_optimizer.iterations), int(agent.actor_optimizer.iterations)) == (12, 4)
 

@@ -11,6 +11,7 @@ from kit import linear
 from numpy.testing import assert_allclose
 
 from tfrl import Linear
+from tfrl.compiled.adam import PackedAdam
 from tfrl.compiled.clock import RandomStream
 from tfrl.math import losses, returns
 from tfrl.math.moments import Moments
@@ -41,9 +42,7 @@ def test_discounted_sums_equal_a_backward_loop(steps):
     rewards = tf.constant(expected)
     for row in reversed(range(len(steps))):
         expected[row] += 0.9 * expected[row + 1] if following[row] != row else 0
-    assert_allclose(
-        returns.discounted_sums(rewards, tf.fill([len(steps)], 0.9), following), expected, atol=1e-4
-    )
+    assert_allclose(returns.discounted_sums(rewards, tf.fill([len(steps)], 0.9), following), expected, atol=1e-4)
 
 
 def test_gae_bootstraps_at_a_time_limit_and_not_at_termination():
@@ -94,12 +93,23 @@ def test_soft_and_hard_target_updates():
     assert_allclose(target(tf.ones([1, 1])), [[12]])
 
 
+def test_packed_adam_equals_keras_adam():
+    random, results = np.random.default_rng(0), []
+    shapes = [(3, 2), (200, 100), ()]
+    gradients = [[np.float32(random.normal(size=shape)) for shape in shapes] for _ in range(5)]
+    for optimizer in (PackedAdam(0.1), keras.optimizers.Adam(0.1)):
+        variables = [keras.Variable(np.ones(shape, np.float32)) for shape in shapes]
+        variables[0].constraint = keras.constraints.MaxNorm(1)
+        for step in gradients:
+            optimizer.apply(list(map(tf.constant, step)), variables)
+        results.append(np.concatenate([variable.numpy().ravel() for variable in variables]))
+    assert_allclose(*results, atol=1e-5)
+
+
 def test_schedules():
     steps = np.array([0, 5, 10, 20])
     assert_allclose(values_at(Linear(1, 0.5, 10), steps), [1, 0.75, 0.5, 0.5])
-    assert_allclose(
-        values_at(keras.optimizers.schedules.PolynomialDecay(1.0, 20, 0.0), steps), [1, 0.75, 0.5, 0]
-    )
+    assert_allclose(values_at(keras.optimizers.schedules.PolynomialDecay(1.0, 20, 0.0), steps), [1, 0.75, 0.5, 0])
 
 
 def test_moments_merge_batches():
@@ -119,9 +129,7 @@ def test_moments_merge_batches():
 )
 def test_noise_samples_the_heads_distribution(head, space, outputs, mean, deviation):
     head = head(ActionLayout(space))
-    noise = exploration.PolicySampling(head).draw(
-        np.random.default_rng(0), np.arange(40_000), head.noise_size
-    )
+    noise = exploration.PolicySampling(head).draw(np.random.default_rng(0), np.arange(40_000), head.noise_size)
     actions = head.choose(tf.constant([outputs], tf.float32), None, noise).numpy()
     assert_allclose([actions.mean(), actions.std()], [mean, deviation], atol=0.03)
 
@@ -131,9 +139,7 @@ def test_squashed_log_probability_survives_saturation():
     actions, log_probs = head.sample(tf.constant([[0.0, 0.0], [20.0, 0.0]]), tf.constant([[1.0], [0.0]]))
     normal = -0.5 * math.log(2 * math.pi)
     assert_allclose(actions[:, 0], [math.tanh(1), 1], rtol=1e-6)
-    assert_allclose(
-        log_probs, [normal - 0.5 - math.log(1 - math.tanh(1) ** 2), normal + 40 - math.log(4)], rtol=1e-5
-    )
+    assert_allclose(log_probs, [normal - 0.5 - math.log(1 - math.tanh(1) ** 2), normal + 40 - math.log(4)], rtol=1e-5)
 
 
 def test_ornstein_uhlenbeck_noise_is_correlated_and_restarts():
@@ -144,9 +150,7 @@ def test_ornstein_uhlenbeck_noise_is_correlated_and_restarts():
 
 
 def test_epsilon_decays():
-    noise = exploration.EpsilonGreedy(Linear(1, 0.1, 10_000)).draw(
-        np.random.default_rng(0), np.arange(20_000), 2
-    )
+    noise = exploration.EpsilonGreedy(Linear(1, 0.1, 10_000)).draw(np.random.default_rng(0), np.arange(20_000), 2)
     assert_allclose(noise.any(axis=1).reshape(4, -1).mean(axis=1), [0.775, 0.325, 0.1, 0.1], atol=0.02)
 
 

@@ -31,9 +31,7 @@ assert "TF_USE_LEGACY_KERAS" not in os.environ
 
 def test_no_private_api_and_no_pickle():
     assert [
-        path
-        for path, text in SOURCES.items()
-        if re.search(r"keras\.src|tensorflow\.python|import \w*pickle", text)
+        path for path, text in SOURCES.items() if re.search(r"keras\.src|tensorflow\.python|import \w*pickle", text)
     ] == []
 
 

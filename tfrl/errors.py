@@ -33,11 +33,12 @@ class Interrupted(TfrlError):
         self.signal_number = signal_number
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `known`, with the nearest one."""
+def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> UsageError:
+    """The error for a name that is not among `known`: with the nearest one, else `otherwise`, else all."""
     by_lower = {option.lower(): option for option in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    hint = f"Did you mean {by_lower[nearest[0]]!r}?" if nearest else f"Use {', '.join(by_lower.values())}."
+    otherwise = otherwise or f"Use one of: {', '.join(by_lower.values())}."
+    hint = f"Did you mean {by_lower[nearest[0]]!r}?" if nearest else otherwise
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
 
 

@@ -42,9 +42,7 @@ def choice(*options: Any) -> Kind:
 
 def optional(kind: Kind) -> Kind:
     # TOML has no null, so files and flags say "none".
-    return Kind(
-        f"{kind.expected}, or none", lambda value: None if value in (None, "none") else kind.convert(value)
-    )
+    return Kind(f"{kind.expected}, or none", lambda value: None if value in (None, "none") else kind.convert(value))
 
 
 def sequence(kind: Kind) -> Kind:

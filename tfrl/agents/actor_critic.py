@@ -15,10 +15,12 @@ from tfrl.replay.batch import Batch
 
 
 class ActorCritic(OffPolicyAgent):
-    """Args:
-    actor: maps encoded observations to what the head takes.
-    critic: maps `[observations, actions]` to [batch, 1], with actions in [-1, 1]. Twins are made from it.
-    actor_optimizer, critic_optimizer: Keras optimizers, in place of `optimizer` or Adam.
+    """A subclass names its head, and gives the critic's targets and the actor's loss.
+
+    Args:
+        actor: maps encoded observations to what the head takes.
+        critic: maps `[observations, actions]` to [batch, 1], with actions in [-1, 1]. Twins are made from it.
+        actor_optimizer, critic_optimizer: Keras optimizers, in place of `optimizer` or Adam.
     """
 
     head_class: type[Head]
@@ -37,9 +39,7 @@ class ActorCritic(OffPolicyAgent):
         **settings: Any,
     ) -> None:
         if hasattr(type(self), "compute_loss") and type(self).train_step.__module__.startswith("tfrl."):
-            raise UsageError(
-                "This agent has two losses and never calls compute_loss. Override compute_actor_loss or compute_critic_loss."
-            )
+            raise UsageError("This agent never calls compute_loss. Override compute_actor_loss or compute_critic_loss.")
         super().__init__(observation_space, action_space, **settings)
         self.head: Any = self.head_class(self.actions)
         last = keras.layers.Activation(self.actor_activation) if self.actor_activation else None

@@ -109,9 +109,7 @@ class Agent(Parts, abc.ABC):
             verbose: 0 hides the progress bar.
         """
         if steps is None and episodes is None:
-            raise UsageError(
-                "fit needs to know when to stop. Pass steps or episodes, as in fit(env, steps=50_000)."
-            )
+            raise UsageError("fit needs to know when to stop. Pass steps or episodes, as in fit(env, steps=50_000).")
         if validation_env is not None:
             group(validation_env, self.observations, self.actions)
         self.env_info = describe_env(env, self.env_info)
@@ -137,9 +135,7 @@ class Agent(Parts, abc.ABC):
         """
         self.trainer.collector.release(env)
         self.trainer.actor.stale = True
-        result = evaluation.evaluate(
-            self._greedy, env, (self.observations, self.actions), episodes, seed, max_steps
-        )
+        result = evaluation.evaluate(self._greedy, env, (self.observations, self.actions), episodes, seed, max_steps)
         self._last_score = self._policy_checksum(), result.mean_return
         return result
 
@@ -157,9 +153,7 @@ class Agent(Parts, abc.ABC):
                 f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
             )
         self.trainer.actor.notice_changes()
-        return self._greedy(
-            Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask))
-        )
+        return self._greedy(Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask)))
 
     def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
         """The action for one raw observation: greedy, or as in training."""
@@ -245,9 +239,7 @@ class Agent(Parts, abc.ABC):
     def _compile(self, program: Any, step: Any, inputs: dict[str, Any]) -> Block:
         for part in ("policy", "exploration"):
             if part not in vars(self):
-                raise UsageError(
-                    f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md."
-                )
+                raise UsageError(f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md.")
         return Block(
             program,
             step,

@@ -67,17 +67,13 @@ class DQN(OffPolicyAgent):
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         errors = self.compute_errors(batch, training=True)
-        return tf.reduce_mean(
-            batch.weights * (huber(errors) if self.settings.loss == "huber" else tf.square(errors))
-        )
+        return tf.reduce_mean(batch.weights * (huber(errors) if self.settings.loss == "huber" else tf.square(errors)))
 
     def train_step(self, batch: Batch) -> dict[str, Any]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.q_network)}
 
     def update_targets(self) -> None:
         if self.settings.target_update == "hard":
-            tf.cond(
-                self.clock.passed(self.settings.target_update_every), self.target_network.update, lambda: None
-            )
+            tf.cond(self.clock.passed(self.settings.target_update_every), self.target_network.update, lambda: None)
         else:
             super().update_targets()

@@ -31,9 +31,7 @@ class OffPolicyAgent(Agent):
         self.replay = ReplayBuffer(self.encoder.stored.leaves, self.actions, config.replay_capacity)
         self.priorities = None
         if config.prioritized:
-            self.priorities = Priorities(
-                config.replay_capacity, config.priority_exponent, config.importance_exponent
-            )
+            self.priorities = Priorities(config.replay_capacity, config.priority_exponent, config.importance_exponent)
         self._random_steps = config.learning_starts if self.actions.continuous and self.actions.bounded else 0
         self._draws = Shared((config.gradient_steps or config.train_every, config.batch_size), np.float64)
         self._counts = Shared((3,), np.int64)
@@ -88,14 +86,10 @@ class OffPolicyAgent(Agent):
             priorities.add(tf.maximum(stored - tf.cast(unranked, tf.int64), 0), stored)
 
         def update(index: tf.Tensor) -> tf.Tensor:
-            previous, step = (
-                start + position * config.train_every // count for position in (index, index + 1)
-            )
+            previous, step = (start + position * config.train_every // count for position in (index, index + 1))
             self.clock.set(previous, step, updates + index + 1)
             draws = tf.gather(inputs["draws"], index)
-            rows, weights = (
-                priorities.sample(draws) if priorities else (tf.cast(draws * size, tf.int32), None)
-            )
+            rows, weights = priorities.sample(draws) if priorities else (tf.cast(draws * size, tf.int32), None)
             batch = self.replay.gather(inputs, rows, config.gamma, config.n_step, self.encoder.encode)
             if not priorities:
                 return block.step(batch)

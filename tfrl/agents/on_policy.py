@@ -39,9 +39,7 @@ class OnPolicyAgent(Agent):
         self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last)
         if actor is None:
             # A policy that starts out near uniform explores evenly (Andrychowicz et al., 2021).
-            kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][
-                -1
-            ].kernel
+            kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][-1].kernel
             kernel.assign(kernel * 0.01)
         self.policy = self.make_policy(self.actor, self.head)
         self.exploration = PolicySampling(self.head)
@@ -78,9 +76,7 @@ class OnPolicyAgent(Agent):
     def _learn(self, gathered: Transitions) -> None:
         trainer, self._waiting = self.trainer, 0
         if rows := self._rows():
-            gathered = gathered.select(
-                slice(-rows, None)
-            )  # There are more only after a change of environments.
+            gathered = gathered.select(slice(-rows, None))  # There are more only after a change of environments.
         else:
             gathered, unfinished = split_whole_episodes(gathered)
             trainer.pending = [unfinished]
@@ -141,9 +137,7 @@ class OnPolicyAgent(Agent):
 
     def _run_updates(self, inputs: Inputs, block: Block) -> tf.Tensor:
         def encoded(side: str) -> Any:
-            return self.encoder.encode(
-                [inputs[f"{side}_{i}"] for i in range(len(self.encoder.stored.leaves))]
-            )
+            return self.encoder.encode([inputs[f"{side}_{i}"] for i in range(len(self.encoder.stored.leaves))])
 
         steps, updates = tf.unstack(inputs["counts"])
         start = self.clock.step
@@ -168,9 +162,7 @@ class OnPolicyAgent(Agent):
             rows = tf.gather(inputs["minibatches"], index)
             shuffled = batch._replace(following=None)
             return block.step(
-                tf.nest.map_structure(
-                    lambda field: None if field is None else tf.gather(field, rows), shuffled
-                )
+                tf.nest.map_structure(lambda field: None if field is None else tf.gather(field, rows), shuffled)
             )
 
         return block.repeat(inputs["minibatches"].shape[0], update)

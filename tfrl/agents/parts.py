@@ -32,13 +32,9 @@ class Parts:
     policy: Policy
     exploration: Exploration
 
-    def __init__(
-        self, observation_space: Any, action_space: Any, *, optimizer: Any = None, **settings: Any
-    ) -> None:
+    def __init__(self, observation_space: Any, action_space: Any, *, optimizer: Any = None, **settings: Any) -> None:
         if optimizer is not None and "learning_rate" in settings:
-            raise UsageError(
-                "Pass optimizer or learning_rate, not both: an optimizer has its own learning rate."
-            )
+            raise UsageError("Pass optimizer or learning_rate, not both: an optimizer has its own learning rate.")
         given = self.settings_class.from_dict(vars(self).pop("_saved_settings", settings))
         objects = {
             name: rebuild(name, value, {})
@@ -121,9 +117,7 @@ class Parts:
             rate = self.settings.learning_rate if learning_rate is None else learning_rate
             optimizer = PackedAdam(ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate)
         if optimizer.built:
-            raise UsageError(
-                f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one."
-            )
+            raise UsageError(f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one.")
         optimizer.build([variable for group in _trainable(trained) for variable in group])
         return optimizer
 
@@ -153,8 +147,6 @@ def _trainable(trained: Sequence[Any]) -> list[list[keras.Variable]]:
     seen: set[int] = set()
     groups = []
     for one in trained:
-        groups.append(
-            [variable for variable in getattr(one, "trainable_variables", [one]) if id(variable) not in seen]
-        )
+        groups.append([variable for variable in getattr(one, "trainable_variables", [one]) if id(variable) not in seen])
         seen.update(map(id, groups[-1]))
     return [group for group in groups if group]

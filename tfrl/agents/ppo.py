@@ -62,9 +62,7 @@ class PPO(OnPolicyAgent):
         return -tf.reduce_mean(objective)
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
-        return tf.reduce_mean(
-            tf.square(batch.returns - self.compute_values(batch.observations, training=True))
-        )
+        return tf.reduce_mean(tf.square(batch.returns - self.compute_values(batch.observations, training=True)))
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         return self.compute_actor_loss(batch) + 0.5 * self.compute_critic_loss(batch)

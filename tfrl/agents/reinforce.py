@@ -30,9 +30,7 @@ class REINFORCE(OnPolicyAgent):
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         if self.settings.weighting != "advantage" and critic is not None:
-            raise UsageError(
-                f"weighting={self.settings.weighting!r} uses no critic. Drop it, or use 'advantage'."
-            )
+            raise UsageError(f"weighting={self.settings.weighting!r} uses no critic. Drop it, or use 'advantage'.")
         self.critic: Any = (
             self.make_network(1, critic, name="critic") if self.settings.weighting == "advantage" else None
         )
@@ -69,9 +67,7 @@ class REINFORCE(OnPolicyAgent):
         return tf.reduce_mean(tf.square(batch.returns - self.critic(batch.observations, training=True)[:, 0]))
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
-        return self.compute_actor_loss(batch) + (
-            0.0 if self.critic is None else self.compute_critic_loss(batch)
-        )
+        return self.compute_actor_loss(batch) + (0.0 if self.critic is None else self.compute_critic_loss(batch))
 
     def train_step(self, batch: Batch) -> dict[str, Any]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, *self.networks)}

@@ -42,9 +42,7 @@ class SAC(ActorCritic):
     def sample_actions(self, observations: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and their log-probabilities."""
         outputs = self.actor(observations, training=training)
-        actions, log_probs = self.head.sample(
-            outputs, self.random.normal([tf.shape(outputs)[0], self.actions.size])
-        )
+        actions, log_probs = self.head.sample(outputs, self.random.normal([tf.shape(outputs)[0], self.actions.size]))
         self.entropy.assign(-tf.reduce_mean(log_probs))
         return actions, log_probs
 

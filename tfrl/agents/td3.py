@@ -33,9 +33,7 @@ class TD3(DDPG):
 
     def update_actor(self, batch: Batch) -> tf.Tensor:
         update = super().update_actor
-        loss = tf.cond(
-            self.actor_is_due(), lambda: update(batch), lambda: tf.convert_to_tensor(self.last_actor_loss)
-        )
+        loss = tf.cond(self.actor_is_due(), lambda: update(batch), lambda: tf.convert_to_tensor(self.last_actor_loss))
         self.last_actor_loss.assign(loss)
         return loss
 

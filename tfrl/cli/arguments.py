@@ -27,12 +27,8 @@ class Parser(argparse.ArgumentParser):
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         options, extra = self.parse_known_intermixed_args(arguments)
         if extra and extra[0].startswith("--"):
-            flags = [
-                word.strip("[],") for word in self.format_help().split() if word.lstrip("[").startswith("--")
-            ]
-            raise UsageError(
-                f"{str(unknown('flag', extra[0].partition('=')[0], flags)).partition(' Use ')[0]} See {self.prog} --help."
-            )
+            flags = [word.strip("[],") for word in self.format_help().split() if word.lstrip("[").startswith("--")]
+            raise unknown("flag", extra[0].partition("=")[0], flags, f"See {self.prog} --help.")
         if extra:
             self.error(f"Unexpected {extra[0]!r}")
         return options
@@ -79,9 +75,7 @@ def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
             added.add(name)
             # Defaults differ between algorithms, and a preset overrides them.
             default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
-            options = (
-                f" ({kind.expected})" if kind.expected.startswith("one of") and kind is not SWITCH else ""
-            )
+            options = f" ({kind.expected})" if kind.expected.startswith("one of") and kind is not SWITCH else ""
             how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
             if kind is SWITCH:
                 how = {"action": argparse.BooleanOptionalAction}
@@ -98,7 +92,7 @@ def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, given in vars(options).items():
         if (name := key.removeprefix("set_")) == key:
             continue
@@ -106,9 +100,7 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
             settings[name] = parse_assignments(given)
         elif isinstance(given, list):
             values = map(parse_value, given)
-            settings[name] = [
-                item for value in values for item in (value if isinstance(value, list) else [value])
-            ]
+            settings[name] = [item for value in values for item in (value if isinstance(value, list) else [value])]
         else:
             settings[name] = parse_value(given) if isinstance(given, str) else given
     return settings

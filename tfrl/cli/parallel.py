@@ -13,9 +13,7 @@ from tfrl.fields import COUNT, checked, optional
 
 
 def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="run again with it to continue"
-    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="run again with it to continue")
     parser.add_argument("--preset", help="as for train")
     parser.add_argument("--jobs", type=int, help="runs at a time [one a core]")
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")

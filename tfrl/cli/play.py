@@ -10,9 +10,7 @@ from tfrl.errors import UsageError
 def run(arguments: list[str]) -> None:
     parser = Parser("tfrl play", __doc__)
     add_policy_arguments(parser, episodes=1)
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .gif or .mp4 to write, in place of the window"
-    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a .gif or .mp4 to write, in place of the window")
     options = parser.parse(arguments)
     if options.out and options.out.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"--out must end in .gif or .mp4. Received: {options.out}")

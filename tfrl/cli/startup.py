@@ -1,5 +1,6 @@
 """Starting TensorFlow without its messages. Only the command line may change the process like this."""
 
+import gc
 import importlib
 import logging
 import os
@@ -13,6 +14,7 @@ def start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Some messages are written straight to the descriptor, whatever the log level.
     terminal = os.dup(2)
+    gc.disable()  # The import makes a million objects that never die; going through them takes a second in all.
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
@@ -21,5 +23,7 @@ def start_tensorflow() -> None:
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
+        gc.freeze()
+        gc.enable()
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)

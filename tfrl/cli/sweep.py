@@ -24,9 +24,7 @@ def _groups(options: Any, settings: dict[str, Any]) -> dict[str, RunConfig]:
     groups = {}
     for algorithm, *values in itertools.product(options.algorithm.split(","), *varied.values()):
         chosen = dict(zip(varied, values))
-        config = RunConfig.create(
-            algorithm.strip(), options.env, **{"preset": options.preset} | settings | chosen
-        )
+        config = RunConfig.create(algorithm.strip(), options.env, **{"preset": options.preset} | settings | chosen)
         groups[" ".join([config.algorithm, *(f"{name}={value}" for name, value in chosen.items())])] = config
     return groups
 

@@ -20,9 +20,7 @@ from tfrl.runs.folder import RunFolder
 def run(arguments: list[str]) -> None:
     parser = Parser("tfrl train", __doc__)
     add_task_arguments(parser, required=False)
-    parser.add_argument(
-        "--preset", help="tuned (the default where there is one), article, defaults or FILE.toml"
-    )
+    parser.add_argument("--preset", help="tuned (the default where there is one), article, defaults or FILE.toml")
     parser.add_argument("--out", metavar="DIR", help="the run's folder [a new one under runs/]")
     parser.add_argument("--resume", metavar="DIR", help="continue this run; --steps is then its total")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
@@ -32,12 +30,7 @@ def run(arguments: list[str]) -> None:
     common: dict[str, Any] = {"verbose": int(not options.quiet), "started": time.time()}
 
     if options.resume:
-        if (
-            options.algorithm
-            or options.preset
-            or options.out
-            or settings.keys() - RunSettings.declared().keys()
-        ):
+        if options.algorithm or options.preset or options.out or settings.keys() - RunSettings.declared().keys():
             raise UsageError(
                 "--resume takes the agent and folder from the run. Give only run settings, such as --steps."
             )

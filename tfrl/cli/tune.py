@@ -15,9 +15,7 @@ def run(arguments: list[str]) -> None:
     parser = Parser("tfrl tune", __doc__)
     add_task_arguments(parser)
     parser.add_argument("--trials", type=int, default=20, help="the search's total [%(default)s]")
-    parser.add_argument(
-        "--confirm-seeds", type=int, default=3, help="fresh seeds for the winner [%(default)s]"
-    )
+    parser.add_argument("--confirm-seeds", type=int, default=3, help="fresh seeds for the winner [%(default)s]")
     add_parallel_arguments(parser, arguments)
     options = parser.parse(arguments)
     settings = given_settings(options)
@@ -33,8 +31,7 @@ def run(arguments: list[str]) -> None:
     print(f"Trials: {found['complete']} complete, {found['pruned']} pruned, {found['failed']} failed")
     print(f"Trial {found['winner']} won with {found['choices']}")
     print(
-        f"On fresh seeds its curve averages {found['winner_score']:.1f}, and the starting settings' {found['start_score']:.1f}"
+        f"On fresh seeds its curve averages {found['winner_score']:.1f}, "
+        f"and the starting settings' {found['start_score']:.1f}"
     )
-    print(
-        f"Wrote {'the winner' if found['confirmed'] else 'the starting settings'} to {options.out / 'best.toml'}"
-    )
+    print(f"Wrote {'the winner' if found['confirmed'] else 'the starting settings'} to {options.out / 'best.toml'}")

@@ -39,8 +39,7 @@ class Actor:
         self.weights = list(policy.weights) if convertible else []
         ends = [0, *itertools.accumulate(math.prod(weight.shape) for weight in self.weights)]
         self._parts = [
-            (slice(*span), tuple(weight.shape))
-            for span, weight in zip(itertools.pairwise(ends), self.weights)
+            (slice(*span), tuple(weight.shape)) for span, weight in zip(itertools.pairwise(ends), self.weights)
         ]
         self._read_weights = tf.function(
             lambda: tf.concat([tf.reshape(one, [-1]) for one in self.weights], 0), autograph=False
@@ -54,9 +53,7 @@ class Actor:
 
     def __call__(self, observed: Observed, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         leaves, masks = observed
-        runner = self._runners.get((len(noise), masks is None)) or self._make_runner(
-            len(noise), masks is not None
-        )
+        runner = self._runners.get((len(noise), masks is None)) or self._make_runner(len(noise), masks is not None)
         if self.stale:
             self.load(self._read_weights().numpy() if self.weights else np.empty(0))
         return runner([*leaves, noise] if masks is None else [*leaves, noise, masks])
@@ -133,9 +130,7 @@ class Actor:
             with keras.StatelessScope(list(zip(self.weights, tensors[len(specs) :]))):
                 return dict(zip(("env", "stored"), self._choose(list(tensors[: len(specs)]))))
 
-        weights = [
-            tf.TensorSpec(weight.shape, name=f"weight_{index}") for index, weight in enumerate(self.weights)
-        ]
+        weights = [tf.TensorSpec(weight.shape, name=f"weight_{index}") for index, weight in enumerate(self.weights)]
         return litert.convert(tf.function(stateless, autograph=False).get_concrete_function(*specs, *weights))
 
     def _litert_runner(self, size: int, masked: bool) -> Runner | None:
@@ -154,9 +149,7 @@ class Actor:
         get_env, get_stored = (
             functools.partial(interpreter.get_tensor, fixed.outputs[name]) for name in ("env", "stored")
         )
-        self._loaded.append(
-            (set_tensor, [fixed.inputs[f"weight_{index}"] for index in range(len(self.weights))])
-        )
+        self._loaded.append((set_tensor, [fixed.inputs[f"weight_{index}"] for index in range(len(self.weights))]))
         self.stale = True
 
         def run(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.math.packing import Packing
 from tfrl.errors import UsageError
+from tfrl.math.packing import Packing
 
 
 class PackedAdam(keras.optimizers.Optimizer):
@@ -23,19 +23,14 @@ class PackedAdam(keras.optimizers.Optimizer):
         self._moments = [(self.add_variable(shape), self.add_variable(shape)) for shape in shapes]
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
-        given = {
-            id(variable): gradient for gradient, variable in zip(grads, trainable_variables or self._trained)
-        }
+        if not self.built:
+            self.build(trainable_variables or [])
+        given = {id(variable): gradient for gradient, variable in zip(grads, trainable_variables or self._trained)}
         if not given.keys() <= set(map(id, self._trained)):
-            raise UsageError(
-                "This optimizer was made for other variables. Make one with self.make_optimizer(network)."
-            )
+            raise UsageError("This optimizer was made for other variables. Make one with self.make_optimizer(network).")
         found = [given.get(id(variable)) for variable in self._trained]
         gradients = self._packing.pack(
-            [
-                tf.zeros(one.shape) if gradient is None else gradient
-                for gradient, one in zip(found, self._trained)
-            ]
+            [tf.zeros(one.shape) if gradient is None else gradient for gradient, one in zip(found, self._trained)]
         )
         step = tf.cast(self.iterations + 1, tf.float32)
         rate = self.learning_rate * tf.sqrt(1 - 0.999**step) / (1 - 0.9**step)

@@ -41,9 +41,7 @@ class Block:
         self._program, self._train, self._names, self._outputs = program, step, list(inputs), outputs
         self._eager, self._jit, self._autograph = eager, jit, autograph
         self._traced = tf.function(self._step, autograph=autograph)
-        self._compiled_step = tf.function(
-            lambda batch: self._traced(batch), jit_compile=True, autograph=False
-        )
+        self._compiled_step = tf.function(lambda batch: self._traced(batch), jit_compile=True, autograph=False)
         # "eager", "graph", "xla step" (a graph loop around it) or "xla block".
         self.mode = "eager" if eager else ""
         self._call: Callable[[list[Any]], Any] = lambda tensors: self._run(*tensors).numpy()
@@ -65,9 +63,7 @@ class Block:
     def _step(self, batch: Batch) -> tf.Tensor:
         logs = self._train(batch)
         if not isinstance(logs, Mapping) or not logs:
-            raise UsageError(
-                f"train_step must return a dict of numbers, such as {{'loss': loss}}. Received: {logs!r}"
-            )
+            raise UsageError(f"train_step must return a dict of numbers, such as {{'loss': loss}}. Received: {logs!r}")
         self.log_names = list(logs)
         return tf.stack([tf.reduce_mean(tf.cast(value, tf.float32)) for value in logs.values()])
 

@@ -13,11 +13,7 @@ def has_gpu() -> bool:
 def operations(function: Any) -> set[str]:
     """The kinds of operation in a concrete function and all that it calls."""
     graph = function.graph.as_graph_def()
-    return {
-        node.op
-        for nodes in (graph.node, *(inner.node_def for inner in graph.library.function))
-        for node in nodes
-    }
+    return {node.op for nodes in (graph.node, *(inner.node_def for inner in graph.library.function)) for node in nodes}
 
 
 def has_convolution(kinds: Iterable[str]) -> bool:
@@ -40,9 +36,9 @@ def compile_call(
         return lambda tensors: placed(*tensors).numpy()
 
     # The raw operation skips tf.function's argument binding. It ignores jit_compile on the outermost function.
-    concrete = (
-        tf.function(lambda *args: inner(*args), autograph=False) if jit else inner
-    ).get_concrete_function(*specs)
+    concrete = (tf.function(lambda *args: inner(*args), autograph=False) if jit else inner).get_concrete_function(
+        *specs
+    )
     captured, types = concrete.captured_inputs, [output.dtype for output in concrete.outputs]
     executor = "SINGLE_THREADED_EXECUTOR" if jit else ""
 

@@ -38,9 +38,7 @@ def raw_rewards(env: Any) -> Iterator[Any]:
     if not clips_rewards(env):
         yield env
     elif env is not env.unwrapped:
-        raise UsageError(
-            "This environment clips rewards, so it gives no scores. Make it with reward_clipping=False."
-        )
+        raise UsageError("This environment clips rewards, so it gives no scores. Make it with reward_clipping=False.")
     else:
         with contextlib.closing(gymnasium.make_vec(env.spec, env.num_envs, reward_clipping=False)) as twin:
             yield twin
@@ -49,7 +47,7 @@ def raw_rewards(env: Any) -> Iterator[Any]:
 def make_stacked_games(env_id: str, count: int, arguments: dict[str, Any]) -> Any:
     """`count` games that give uint8 (4, 84, 84) stacks and raw rewards, with the id's sticky actions."""
     # Same-step mode wastes no step after an ending, and keeps the final frames.
-    defaults = {"reward_clipping": False, "autoreset_mode": "SameStep"}
+    defaults: dict[str, Any] = {"reward_clipping": False, "autoreset_mode": "SameStep"}
     return gymnasium.make_vec(env_id, count, vectorization_mode="vector_entry_point", **defaults | arguments)
 
 

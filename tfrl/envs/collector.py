@@ -106,9 +106,7 @@ class Collector:
             starts = envs.generators(rows)
             observed = self._checked(replace(after, rows, envs.restart(rows)), step + 1)
 
-        transitions = Transitions(
-            self._rows, self.first, actions, rewards, terminated, ended, self.observed, after
-        )
+        transitions = Transitions(self._rows, self.first, actions, rewards, terminated, ended, self.observed, after)
         self._journal.record(env_actions)
         self.observed, self.first = observed, ended
         self._scores += rewards

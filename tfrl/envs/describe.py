@@ -13,11 +13,7 @@ _SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "api_key
 
 
 def public_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    kept = {
-        name: value
-        for name, value in arguments.items()
-        if not any(word in name.lower() for word in _SECRET_WORDS)
-    }
+    kept = {name: value for name, value in arguments.items() if not any(word in name.lower() for word in _SECRET_WORDS)}
     return json.loads(json.dumps(kept, default=lambda value: f"<{type(value).__name__}>", skipkeys=True))
 
 
@@ -38,9 +34,7 @@ def describe_env(env: Any, previous: dict[str, Any] | None = None) -> dict[str, 
     registered = gymnasium.registry.get(spec.id)
     if registered and spec.max_episode_steps not in (None, registered.max_episode_steps):
         arguments["max_episode_steps"] = spec.max_episode_steps
-    wrappers = [
-        {"name": one.entry_point, **public_arguments(one.kwargs or {})} for one in spec.additional_wrappers
-    ]
+    wrappers = [{"name": one.entry_point, **public_arguments(one.kwargs or {})} for one in spec.additional_wrappers]
     preprocessing = "Apply the wrappers listed here, in order." if wrappers else None
     return {
         "env_id": spec.id,

@@ -67,9 +67,7 @@ def _state(generator: Any) -> Any:
 class LocalGroup(EnvGroup):
     """Plain environments in this process. Observations are copied before any reset can overwrite them."""
 
-    def __init__(
-        self, envs: list[gymnasium.Env], observations: ObservationLayout, actions: ActionLayout
-    ) -> None:
+    def __init__(self, envs: list[gymnasium.Env], observations: ObservationLayout, actions: ActionLayout) -> None:
         super().__init__(len(envs), observations, actions)
         self.envs = envs
         self._steps: list[Any] = [env.step for env in envs]
@@ -153,9 +151,7 @@ class VectorGroup(EnvGroup):
         if "action_mask" not in info:
             return None
         given = info.get("_action_mask", [True] * self.count)
-        return self.actions.read_masks(
-            [mask if there else None for mask, there in zip(info["action_mask"], given)]
-        )
+        return self.actions.read_masks([mask if there else None for mask, there in zip(info["action_mask"], given)])
 
     def reset(self, seed: int) -> Observed:
         self.idle = None
@@ -229,9 +225,7 @@ def _same_arrays(ours: ObservationLayout, theirs: ObservationLayout) -> bool:
 
     def outline(layout: ObservationLayout) -> dict[Any, Any]:
         return {
-            leaf.path: (leaf.shape, leaf.dtype.kind)
-            if isinstance(leaf.space, gymnasium.spaces.Box)
-            else leaf.space
+            leaf.path: (leaf.shape, leaf.dtype.kind) if isinstance(leaf.space, gymnasium.spaces.Box) else leaf.space
             for leaf in layout.leaves
         }
 

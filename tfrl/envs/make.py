@@ -1,6 +1,7 @@
 """Environments by name."""
 
 import contextlib
+import difflib
 import functools
 import importlib
 import os
@@ -23,19 +24,14 @@ def _find_spec(env_id: str) -> Any:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise UsageError(
-                f"Cannot import {module!r}: {error}. Install it or run from its folder."
-            ) from error
+            raise UsageError(f"Cannot import {module!r}: {error}. Install it or run from its folder.") from error
     if name not in gymnasium.registry and not module:
-        try:
+        # It may be a game. Without ale_py, a near miss is more likely a typing mistake.
+        near = difflib.get_close_matches(name, gymnasium.registry, cutoff=0.85)
+        with contextlib.suppress(*([UsageError] if near else [])):
             atari.register_games(env_id)
-        except UsageError:
-            # A near miss is a typing mistake, not a missing game.
-            if "Did you mean" not in str(unknown("environment", name, gymnasium.registry)) or "ALE/" in name:
-                raise
     if name not in gymnasium.registry:
-        error_text = str(unknown("environment", name, gymnasium.registry)).partition(" Use ")[0]
-        raise UsageError(f"{error_text} For your own, write MODULE:NAME.")
+        raise unknown("environment", name, gymnasium.registry, "For your own, write MODULE:NAME.")
     return gymnasium.spec(name)
 
 
@@ -45,7 +41,7 @@ def _wrap(env: Any, wrappers: Sequence[Any]) -> Any:
         name = arguments.pop("name", "")
         try:
             cls = pkgutil.resolve_name(name)
-            if not issubclass(cls, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+            if not (isinstance(cls, type) and issubclass(cls, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)):
                 raise TypeError("it is no Gymnasium wrapper class")
             env = cls(env, **arguments)
         except (ImportError, AttributeError, TypeError, ValueError) as error:

@@ -21,9 +21,7 @@ class Transitions(NamedTuple):
     after: Observed
 
     def select(self, rows: Any) -> "Transitions":
-        return Transitions(
-            *(column[rows] for column in self[:6]), select(self.before, rows), select(self.after, rows)
-        )  # type: ignore[call-arg, arg-type]
+        return Transitions(*(column[rows] for column in self[:6]), select(self.before, rows), select(self.after, rows))  # type: ignore[call-arg, arg-type]
 
     def get_state(self) -> dict[str, Any]:
         return {**self._asdict(), "before": self.before._asdict(), "after": self.after._asdict()}
@@ -34,9 +32,7 @@ class Transitions(NamedTuple):
 
 
 def select(observed: Observed, rows: Any) -> Observed:
-    return Observed(
-        [leaf[rows] for leaf in observed.leaves], None if observed.masks is None else observed.masks[rows]
-    )
+    return Observed([leaf[rows] for leaf in observed.leaves], None if observed.masks is None else observed.masks[rows])
 
 
 def _join(parts: Sequence[Observed]) -> Observed:
@@ -45,9 +41,7 @@ def _join(parts: Sequence[Observed]) -> Observed:
     joined = [np.concatenate(leaf) for leaf in zip(*leaves)]
     if not given:
         return Observed(joined)
-    filled = [
-        np.ones((len(one[0]), given[0].shape[1]), bool) if mask is None else mask for one, mask in parts
-    ]
+    filled = [np.ones((len(one[0]), given[0].shape[1]), bool) if mask is None else mask for one, mask in parts]
     return Observed(joined, np.concatenate(filled))
 
 

@@ -52,9 +52,7 @@ def _rendering_env(env_id: str, env_args: dict[str, Any], wrappers: Any) -> gymn
         return make_env(env_id, env_args={**env_args, "render_mode": "rgb_array"}, wrappers=wrappers)
     arguments = {**env_args, "autoreset_mode": "NextStep"}
     colour = {**arguments, "grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
-    game = _VisibleGame(
-        make_env(env_id, env_args=arguments, wrappers=wrappers), make_env(env_id, env_args=colour)
-    )
+    game = _VisibleGame(make_env(env_id, env_args=arguments, wrappers=wrappers), make_env(env_id, env_args=colour))
     return gymnasium.wrappers.TimeLimit(game, atari.LONGEST_GAME)
 
 

@@ -92,11 +92,7 @@ class Runner:
         self.stopping = False
 
     def run(self, folder: RunFolder, steps: int | None = None) -> str | None:
-        return (
-            "interrupted"
-            if self.stopping
-            else run_job(folder.path, steps, max(1, usable_cores() // self.width))
-        )
+        return "interrupted" if self.stopping else run_job(folder.path, steps, max(1, usable_cores() // self.width))
 
     def stop(self) -> None:
         """Has each running job save and leave."""
@@ -109,9 +105,7 @@ class RayRunner(Runner):
     def __init__(self, ray: Any, width: int | None) -> None:
         super().__init__(width or max(1, int(ray.cluster_resources().get("CPU", 1))))
         self._ray, self._tasks = ray, []  # type: ignore[var-annotated]
-        self._job = ray.remote(num_cpus=1, max_retries=3, retry_exceptions=[ChildProcessError])(
-            _run_packed_job
-        )
+        self._job = ray.remote(num_cpus=1, max_retries=3, retry_exceptions=[ChildProcessError])(_run_packed_job)
 
     def run(self, folder: RunFolder, steps: int | None = None) -> str | None:
         if self.stopping:

@@ -23,29 +23,18 @@ def find_groups(paths: Sequence[Path]) -> dict[tuple[str, str], list[RunFolder]]
         if not (found := sorted(file.resolve() for file in path.rglob("config.toml"))):
             raise UsageError(f"There is no run at or under {path}. Give the folders of runs or sweeps.")
         files |= dict.fromkeys(found)
-    runs = [
-        (folder, folder.config().replace(seed=0).values())
-        for folder in (RunFolder(file.parent) for file in files)
-    ]
+    runs = [(folder, folder.config().replace(seed=0).values()) for folder in (RunFolder(file.parent) for file in files)]
     groups: dict[tuple[str, str], list[RunFolder]] = {}
     for folder, values in runs:
         rivals = [
-            other
-            for _, other in runs
-            if (other["algorithm"], other["env"]) == (values["algorithm"], values["env"])
+            other for _, other in runs if (other["algorithm"], other["env"]) == (values["algorithm"], values["env"])
         ]
         varied = [name for name in values if any(other[name] != values[name] for other in rivals)]
         label = ", ".join([values["algorithm"].upper(), *(f"{name}={values[name]}" for name in varied)])
         groups.setdefault((values["env"], label), []).append(folder)
     # Whole presets differ in too much to list, and their folders are named for them.
-    short = {
-        key: (key[0], group[0].path.parent.name) if len(key[1]) > 60 else key for key, group in groups.items()
-    }
-    return (
-        {short[key]: group for key, group in groups.items()}
-        if len(set(short.values())) == len(short)
-        else groups
-    )
+    short = {key: (key[0], group[0].path.parent.name) if len(key[1]) > 60 else key for key, group in groups.items()}
+    return {short[key]: group for key, group in groups.items()} if len(set(short.values())) == len(short) else groups
 
 
 def _curve(folder: RunFolder, x: str, y: str) -> np.ndarray:
@@ -56,9 +45,7 @@ def _curve(folder: RunFolder, x: str, y: str) -> np.ndarray:
     return points[np.isfinite(points).all(axis=1)].T
 
 
-def plot(
-    paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_return"
-) -> dict[str, dict[str, Any]]:
+def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_return") -> dict[str, dict[str, Any]]:
     """Draws a panel an environment, and returns each group's summary of its final scores."""
     groups = find_groups(paths)
     envs = list(dict.fromkeys(env for env, _ in groups))

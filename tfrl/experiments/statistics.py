@@ -16,9 +16,7 @@ def estimate(values: Any) -> tuple[Any, Any, Any]:
     middle = interquartile_mean(values)
     if len(values) < 2:
         return middle, middle * np.nan, middle * np.nan
-    result = stats.bootstrap(
-        (values,), interquartile_mean, n_resamples=2_000, batch=200, method="percentile", rng=0
-    )
+    result = stats.bootstrap((values,), interquartile_mean, n_resamples=2_000, batch=200, method="percentile", rng=0)
     return middle, *result.confidence_interval
 
 

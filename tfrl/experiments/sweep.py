@@ -47,17 +47,13 @@ def _finish(jobs: list[tuple[RunFolder, RunConfig]], runner: Runner, verbose: in
         futures.ThreadPoolExecutor(runner.width) as pool,
         tqdm(total=len(jobs), bar_format=layout, disable=not verbose) as bar,
     ):
-        tasks = {
-            pool.submit(runner.run, folder, config.run.steps): (folder, config) for folder, config in due
-        }
+        tasks = {pool.submit(runner.run, folder, config.run.steps): (folder, config) for folder, config in due}
         waiting = set(tasks)
         try:
             while waiting:
                 waiting = futures.wait(waiting, timeout=1).not_done
                 bar.n = (
-                    len(jobs)
-                    - len(waiting)
-                    + sum(min(1, progress(*tasks[task])) for task in waiting if task.running())
+                    len(jobs) - len(waiting) + sum(min(1, progress(*tasks[task])) for task in waiting if task.running())
                 )
                 bar.set_postfix(failed=sum(task.done() and task.result() is not None for task in tasks))
         except BaseException:
@@ -72,9 +68,7 @@ def sweep(
     """Trains each group on each seed in out/GROUP/seed-N, and writes and returns the summary."""
     names = {name: re.sub(r"[^\w.=+-]+", "_", name).strip("_") for name in groups}
     with exclusive(out):
-        configs = {
-            (name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()
-        }
+        configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
         folders = {
             (name, seed): prepare(out / names[name] / f"seed-{seed}", config)
             for (name, seed), config in configs.items()

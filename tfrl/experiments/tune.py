@@ -37,9 +37,7 @@ CONFIRMATION_SEEDS = 1_000_000  # Where they start; trials use their own numbers
 
 def _with_choices(base: RunConfig, choices: dict[str, Any]) -> RunConfig:
     widths = (
-        {"hidden_units": [choices["hidden_units"]] * len(base.agent.hidden_units)}
-        if "hidden_units" in choices
-        else {}
+        {"hidden_units": [choices["hidden_units"]] * len(base.agent.hidden_units)} if "hidden_units" in choices else {}
     )
     return base.replace(**choices | widths)
 
@@ -60,9 +58,7 @@ class _Search:
             for name, span in SEARCH_SPACE.items()
             if name in base.agent.declared() and name not in {*fixed, *unused}
         }
-        storage = optuna.storages.RDBStorage(
-            "sqlite:///" + urllib.parse.quote(str(out.absolute() / "study.db"))
-        )
+        storage = optuna.storages.RDBStorage("sqlite:///" + urllib.parse.quote(str(out.absolute() / "study.db")))
         self.study = optuna.create_study(
             study_name="tfrl",
             storage=storage,
@@ -72,9 +68,7 @@ class _Search:
         )
         task = f"{base.to_toml()}# searched: {sorted(self.space)}"
         if self.study.user_attrs.get("task", task) != task:
-            raise UsageError(
-                f"{out} holds a search with other settings. Repeat its command, or choose another folder."
-            )
+            raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")
         self.study.set_user_attr("task", task)
         # A trial that a stopped search left behind runs again with the same choices.
         for trial in self.study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
@@ -82,11 +76,7 @@ class _Search:
             self.study.enqueue_trial(trial.params)
 
     def finished(self) -> list[Any]:
-        return [
-            trial
-            for trial in self.study.trials
-            if "outcome" in trial.user_attrs and trial.state.is_finished()
-        ]
+        return [trial for trial in self.study.trials if "outcome" in trial.user_attrs and trial.state.is_finished()]
 
     def run_trial(self) -> None:
         if self.runner.stopping:
@@ -131,9 +121,7 @@ def tune(
     The winner and `base` then meet on fresh seeds, and best.toml holds whichever does better there.
     """
     steps = base.run.steps or base.run.max_steps
-    timed = base.replace(
-        steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None
-    )
+    timed = base.replace(steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None)
     if not (out / "study.db").exists():
         RunFolder(out).require_empty()
     with exclusive(out):

@@ -41,6 +41,4 @@ def standardized(values: tf.Tensor) -> tf.Tensor:
 
 def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:
     """PPO's objective (Schulman et al., 2017), to be maximised. Shapes are [batch]."""
-    return tf.minimum(
-        ratios * advantages, tf.clip_by_value(ratios, 1 - clip_range, 1 + clip_range) * advantages
-    )
+    return tf.minimum(ratios * advantages, tf.clip_by_value(ratios, 1 - clip_range, 1 + clip_range) * advantages)

@@ -17,9 +17,7 @@ class Packing:
     def __init__(self, like: Sequence[Any]) -> None:
         self._shapes = [tuple(one.shape) for one in like]
         sizes = [math.prod(shape) for shape in self._shapes]
-        self._small = [
-            index for index, one in enumerate(like) if sizes[index] <= _SMALL and one.dtype == "float32"
-        ]
+        self._small = [index for index, one in enumerate(like) if sizes[index] <= _SMALL and one.dtype == "float32"]
         self._large = [index for index in range(len(like)) if index not in self._small]
         self._sizes = [sizes[index] for index in self._small]
 

@@ -32,9 +32,7 @@ def discounted_sums(values: tf.Tensor, discounts: tf.Tensor, following: tf.Tenso
         following,
     )
     invariants = [tf.TensorShape([following.shape[0]])] * 3
-    return tf.while_loop(lambda _, weights, __: tf.reduce_any(weights > 0), double, start, tuple(invariants))[
-        0
-    ]
+    return tf.while_loop(lambda _, weights, __: tf.reduce_any(weights > 0), double, start, tuple(invariants))[0]
 
 
 def episode_totals(rewards: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
@@ -42,9 +40,7 @@ def episode_totals(rewards: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
     last = is_last(following)
     rows = tf.size(following)
     # Summing a value that only the last row holds hands that value to the whole episode.
-    episode = discounted_sums(
-        tf.where(last, tf.cast(following, tf.float64), 0), tf.ones([rows], tf.float64), following
-    )
+    episode = discounted_sums(tf.where(last, tf.cast(following, tf.float64), 0), tf.ones([rows], tf.float64), following)
     episode = tf.cast(episode, tf.int32)
     return tf.gather(tf.math.unsorted_segment_sum(rewards, episode, rows), episode)
 

@@ -25,8 +25,8 @@ def _stored_layout(layout: ObservationLayout, preprocess: keras.Layer) -> Observ
             "preprocess must return one tensor and hold no variables, since replay keeps its output. "
             "Move what learns or draws random numbers into the network."
         )
-    limits = (0, 255) if result.dtype == tf.uint8 else (-np.inf, np.inf)
-    return ObservationLayout(spaces.Box(*limits, tuple(result.shape[1:]), result.dtype.as_numpy_dtype))
+    low, high = (0, 255) if result.dtype == tf.uint8 else (-np.inf, np.inf)
+    return ObservationLayout(spaces.Box(low, high, tuple(result.shape[1:]), result.dtype.as_numpy_dtype))
 
 
 class Encoder(keras.Layer):
@@ -110,9 +110,7 @@ class Normalizer:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.moments = {
-            name: Moments(tuple(variable.shape[1:])) for name, variable in encoder.statistics.items()
-        }
+        self.moments = {name: Moments(tuple(variable.shape[1:])) for name, variable in encoder.statistics.items()}
 
     def update(self, stored: Sequence[np.ndarray]) -> None:
         for leaf, values in zip(self._encoder.stored.leaves, stored):

@@ -112,9 +112,7 @@ class Bernoulli(StochasticHead):
     """One logit for each of MultiBinary's switches, or for the second of two Discrete actions."""
 
     def __init__(self, actions: ActionLayout) -> None:
-        binary = not actions.continuous and (
-            not actions.choices or (actions.choices == [2] and not actions.shape)
-        )
+        binary = not actions.continuous and (not actions.choices or (actions.choices == [2] and not actions.shape))
         _require(binary, "Discrete(2) or MultiBinary actions", actions, "Leave distribution at auto.")
         super().__init__(actions)
         self.units = self.noise_size = actions.size

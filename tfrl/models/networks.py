@@ -59,14 +59,10 @@ class NetworkBuilder:
             large = min(inputs.shape[1:3]) >= 36
             padding = self._settings.conv_padding if large else "same"
             for layer in LARGE_IMAGE_LAYERS if large else SMALL_IMAGE_LAYERS:
-                inputs = keras.layers.Conv2D(*layer, padding, activation="relu", **self._initializers())(
-                    inputs
-                )
+                inputs = keras.layers.Conv2D(*layer, padding, activation="relu", **self._initializers())(inputs)
         return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
 
-    def build(
-        self, example: Any, units: int, last: keras.Layer | None = None, name: str | None = None
-    ) -> keras.Model:
+    def build(self, example: Any, units: int, last: keras.Layer | None = None, name: str | None = None) -> keras.Model:
         """Convolutions on each image, dense layers on everything together, then `units` outputs and `last`."""
         inputs = symbolic(example)
         features = [self._features(one) for one in keras.tree.flatten(inputs)]
@@ -101,24 +97,18 @@ def side_by_side(networks: Sequence[keras.Model], example: Any, name: str) -> ke
     for index, network in enumerate(networks):
         if network.name in [other.name for other in networks[:index]]:
             network.name += f"_{index}"
-    return keras.Model(
-        inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name=name
-    )
+    return keras.Model(inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name=name)
 
 
 def check_network(network: Any, example: Any, units: Sequence[int], role: str) -> int:
     """Builds a network by calling it, and returns its number of outputs, which must be one of `units`."""
     if not isinstance(network, keras.Model):
         raise UsageError(f"{role} must be a keras.Model. Received: {network!r}")
-    shapes = keras.tree.map_structure(
-        lambda tensor: str(("batch", *tensor.shape[1:])).replace("'", ""), example
-    )
+    shapes = keras.tree.map_structure(lambda tensor: str(("batch", *tensor.shape[1:])).replace("'", ""), example)
     try:
         outputs = network(example, training=False)
     except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
-        raise UsageError(
-            f"{role} must accept float32 inputs of shape {shapes}, but raised: {error}"
-        ) from error
+        raise UsageError(f"{role} must accept float32 inputs of shape {shapes}, but raised: {error}") from error
     shape = tuple(outputs.shape) if tf.is_tensor(outputs) else type(outputs).__name__
     if shape not in [(len(keras.tree.flatten(example)[0]), count) for count in units]:
         received = f"(batch, {', '.join(map(str, shape[1:]))})" if tf.is_tensor(outputs) else f"a {shape}"

@@ -26,9 +26,7 @@ class Policy(keras.Model):
     def outputs(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         return self.network(self.encoder.encode(self.encoder.compact(leaves)), training=False)
 
-    def serve(
-        self, leaves: Sequence[tf.Tensor], action_mask: Any = None, noise: Any = 0.0
-    ) -> dict[str, tf.Tensor]:
+    def serve(self, leaves: Sequence[tf.Tensor], action_mask: Any = None, noise: Any = 0.0) -> dict[str, tf.Tensor]:
         """The action, and what the head tells about it."""
         outputs = self.outputs(leaves)
         masks = None if action_mask is None else tf.cast(action_mask, tf.int32) > 0

@@ -16,9 +16,7 @@ class GrayFrame(keras.Layer):
         erase: pixels whose mean equals that of this colour become 0.
     """
 
-    def __init__(
-        self, rows: Sequence[int], columns: Sequence[int], erase: Sequence[int] = (), **kwargs: Any
-    ) -> None:
+    def __init__(self, rows: Sequence[int], columns: Sequence[int], erase: Sequence[int] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rows, self.columns, self.erase = tuple(rows), tuple(columns), tuple(erase)
 

@@ -33,16 +33,12 @@ class TargetNetwork:
     def update(self, tau: float = 1.0) -> None:
         """Moves a share `tau` of the way to the network; 1 copies it."""
         for target, source in zip(self.variables, self._packing.pack(self.network.weights)):
-            target.assign(
-                target + tau * (source - target) if tau < 1 and source.dtype.is_floating else source
-            )
+            target.assign(target + tau * (source - target) if tau < 1 and source.dtype.is_floating else source)
 
     def get_weights(self) -> list[np.ndarray]:
         return [weight.numpy() for weight in self.weights]
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        values = [
-            tf.cast(value, like.dtype) for value, like in zip(weights, self.network.weights, strict=True)
-        ]
+        values = [tf.cast(value, like.dtype) for value, like in zip(weights, self.network.weights, strict=True)]
         for target, pack in zip(self.variables, self._packing.pack(values)):
             target.assign(pack)

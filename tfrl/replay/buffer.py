@@ -52,9 +52,7 @@ class ReplayBuffer:
             "following": ((), np.int32),
         }
         for index, leaf in enumerate(leaves):
-            layout = (
-                ((self._pools[index].depth,), np.int32) if index in self._pools else (leaf.shape, leaf.dtype)
-            )
+            layout = ((self._pools[index].depth,), np.int32) if index in self._pools else (leaf.shape, leaf.dtype)
             rows[f"before_{index}"] = rows[f"after_{index}"] = layout
         self._mask_size = actions.mask_size
         self._columns = {name: Shared((capacity, *shape), dtype) for name, (shape, dtype) in rows.items()}

@@ -37,9 +37,7 @@ class FramePool:
         self._image_shape = leaf.shape
         self._channels_last = bool(channel_axis(leaf.space))
         # Address space for the worst case. Freed slots are reused first, so only the need is ever touched.
-        fits = int(0.9 * psutil.virtual_memory().total) // (
-            math.prod(self._frame_shape) * leaf.dtype.itemsize
-        )
+        fits = int(0.9 * psutil.virtual_memory().total) // (math.prod(self._frame_shape) * leaf.dtype.itemsize)
         slots = min(2 * self.depth * (capacity + 1), fits)
         self.frames = Shared((slots, *self._frame_shape), leaf.dtype)
         self._references = np.zeros(slots, np.int32)
@@ -53,9 +51,7 @@ class FramePool:
         known = {frames[slot].tobytes(): slot for slot in self._recent.get(env, ()) if self._references[slot]}
         slots = []
         for image in (before, after):
-            planes = (
-                np.moveaxis(image, 2, 0) if self._channels_last else image.reshape(-1, *self._frame_shape)
-            )
+            planes = np.moveaxis(image, 2, 0) if self._channels_last else image.reshape(-1, *self._frame_shape)
             for frame in planes:
                 content = frame.tobytes()
                 if (slot := known.get(content)) is None:
@@ -84,9 +80,7 @@ class FramePool:
         """The images of `slots` [batch, depth], laid out as they were stored."""
         images = tf.gather(frames, slots)
         return (
-            tf.transpose(images, [0, 2, 3, 1])
-            if self._channels_last
-            else tf.reshape(images, [-1, *self._image_shape])
+            tf.transpose(images, [0, 2, 3, 1]) if self._channels_last else tf.reshape(images, [-1, *self._image_shape])
         )
 
     def get_state(self) -> dict[str, Any]:

@@ -31,9 +31,7 @@ class Priorities:
             sums = tf.gather(level, rows)
             ends = sums @ running_sum
             # Rounding must never lead to an empty child: fall back on the last one that is not.
-            first_past = tf.reduce_min(
-                tf.where((ends > remaining[:, None]) & (sums > 0), positions, FANOUT), 1
-            )
+            first_past = tf.reduce_min(tf.where((ends > remaining[:, None]) & (sums > 0), positions, FANOUT), 1)
             child = tf.minimum(first_past, tf.reduce_max(tf.where(sums > 0, positions, 0), 1))
             remaining -= tf.reduce_sum(tf.where(positions < child[:, None], sums, 0.0), 1)
             rows = rows * FANOUT + child

@@ -16,9 +16,7 @@ def split_whole_episodes(gathered: Transitions) -> tuple[Transitions, Transition
         episode[row] = row if previous < 0 else episode[previous]
     episodes = np.array(episode)
     finished = np.isin(episodes, episodes[gathered.ended])
-    return gathered.select(finished), gathered.select(
-        np.isin(episodes, episodes[list(latest.values())]) & ~finished
-    )
+    return gathered.select(finished), gathered.select(np.isin(episodes, episodes[list(latest.values())]) & ~finished)
 
 
 class RewardScaler:

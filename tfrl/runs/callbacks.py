@@ -24,18 +24,14 @@ class Validation(keras.callbacks.Callback):
 
     def _score(self, episodes: int, offset: int) -> float:
         seed = episode_seed("validation", self.model.seed, self.model.steps) + offset
-        return self.model.evaluate(
-            self._env, episodes, seed=seed, max_steps=self._settings.eval_max_steps
-        ).mean_return
+        return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._settings.eval_max_steps).mean_return
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         agent, settings = self.model, self._settings
         if agent.stop_training:  # Interrupted: be quick, and choose as an unbroken run would.
             logs["val_mean_return"] = math.nan
             return
-        stop_score = (
-            settings.stop_score if settings.steps is None and settings.stop_score is not None else math.inf
-        )
+        stop_score = settings.stop_score if settings.steps is None and settings.stop_score is not None else math.inf
         score = logs["val_mean_return"] = self._score(settings.validation_episodes, 0)
         if score >= stop_score and settings.confirm_episodes:
             # Sooner or later a few episodes are lucky, so more of them decide.

@@ -28,6 +28,7 @@ from tfrl.math.schedules import Linear
 from tfrl.settings import ALGORITHMS, AgentSettings
 
 FORMAT_VERSION = 1
+_PRESETS = ("tuned", "article", "defaults")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,30 +37,20 @@ class RunSettings(Checked):
     max_steps: int = setting(200_000, COUNT, "the budget when steps is not given")
     max_episodes: int | None = setting(None, optional(COUNT), "a budget in episodes, likewise")
     stop_score: float | None = setting(None, optional(number()), "stop at this validation score, likewise")
-    target_score: float | None = setting(
-        None, optional(number()), "what solved means; none asks the environment"
-    )
+    target_score: float | None = setting(None, optional(number()), "what solved means; none asks the environment")
     epoch_steps: int = setting(5_000, COUNT, "steps between validations and log rows")
     epoch_episodes: int | None = setting(None, optional(COUNT), "the same, counted in episodes")
     validation_episodes: int = setting(10, COUNT, "greedy episodes after each epoch")
     confirm_episodes: int = setting(100, NATURAL, "fresh episodes that must also reach stop_score")
     test_episodes: int = setting(100, COUNT, "fresh episodes that score the export")
     eval_envs: int = setting(10, COUNT, "environments that play those episodes together")
-    eval_max_steps: int | None = setting(
-        None, optional(COUNT), "cuts those episodes; none: time limit or 10,000"
-    )
+    eval_max_steps: int | None = setting(None, optional(COUNT), "cuts those episodes; none: time limit or 10,000")
     num_envs: int = setting(1, COUNT, "environments that train together")
     workers: bool = setting(False, SWITCH, "runs each training environment in a process of its own")
     env_args: dict[str, Any] = setting({}, TABLE, "arguments of the environment, as NAME=VALUE")
-    wrappers: tuple[Any, ...] = setting(
-        (), sequence(WRAPPER), "dotted class names, or tables with name and arguments"
-    )
-    checkpoint_seconds: float = setting(
-        60.0, SIZE, "time between checkpoints; longer if one takes over 5% of it"
-    )
-    detailed_report: bool = setting(
-        False, SWITCH, "TensorBoard also gets the graph, episodes and activations"
-    )
+    wrappers: tuple[Any, ...] = setting((), sequence(WRAPPER), "dotted class names, or tables with name and arguments")
+    checkpoint_seconds: float = setting(60.0, SIZE, "time between checkpoints; longer if one takes over 5% of it")
+    detailed_report: bool = setting(False, SWITCH, "TensorBoard also gets the graph, episodes and activations")
 
 
 def _toml_value(value: Any) -> Any:
@@ -93,10 +84,8 @@ def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, An
     if preset and (preset.lower().endswith(".toml") or os.sep in preset):
         return read_toml(Path(preset))
     name = (preset or "tuned").lower()
-    if name not in ("tuned", "article", "defaults"):
-        raise UsageError(
-            f"{unknown('preset', name, ['tuned', 'article', 'defaults'])} A file's name ends in .toml."
-        )
+    if name not in _PRESETS:
+        raise unknown("preset", name, _PRESETS, "Use tuned, article, defaults or a file that ends in .toml.")
     # One preset serves a whole namespace, such as ALE.
     family = env.rpartition(":")[2].partition("/")[0]
     folder = Path(str(resources.files("tfrl.presets")))
@@ -105,7 +94,8 @@ def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, An
         return read_toml(available[family])
     if preset and name != "defaults":
         raise UsageError(
-            f"There is no {name} preset for {algorithm} on {env}. There is one for: {', '.join(available) or 'nothing'}."
+            f"There is no {name} preset for {algorithm} on {env}. "
+            f"There is one for: {', '.join(available) or 'nothing'}."
         )
     return {}
 

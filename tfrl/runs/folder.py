@@ -26,9 +26,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise UsageError(
-            f"Another process is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
+        raise UsageError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
     try:
         yield
     finally:
@@ -54,9 +52,7 @@ class RunFolder:
     @classmethod
     def fresh(cls, config: RunConfig) -> "RunFolder":
         """A new, empty folder under runs/."""
-        stem = "-".join(
-            [config.algorithm, re.sub(r"[^\w.-]", "_", config.env), time.strftime("%Y%m%d-%H%M%S")]
-        )
+        stem = "-".join([config.algorithm, re.sub(r"[^\w.-]", "_", config.env), time.strftime("%Y%m%d-%H%M%S")])
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
                 (path := Path("runs", stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)

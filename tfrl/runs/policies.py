@@ -15,9 +15,7 @@ from tfrl.saving.exported import ExportedPolicy, info_path, read_info
 
 
 def _versions(folder: Path, suffix: str = "") -> list[int]:
-    return [
-        int(entry.stem) for entry in folder.glob("*") if entry.stem.isdecimal() and entry.suffix == suffix
-    ]
+    return [int(entry.stem) for entry in folder.glob("*") if entry.stem.isdecimal() and entry.suffix == suffix]
 
 
 def _env_facts(info: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -50,9 +48,7 @@ def open_policy(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     raise UsageError(f"{path} is no run, checkpoint or export of tfrl.")
 
 
-def publish(
-    source: str | os.PathLike[str], destination: str | os.PathLike[str], format: str = "savedmodel"
-) -> Path:
+def publish(source: str | os.PathLike[str], destination: str | os.PathLike[str], format: str = "savedmodel") -> Path:
     """Exports a run's best policy, or a checkpoint's latest, and returns where.
 
     A SavedModel becomes the next of destination/1, destination/2 and so on. A LiteRT file is `destination`
@@ -71,9 +67,7 @@ def publish(
         agent.export(target, "litert", **facts)
         return target
     if (target / "saved_model.pb").exists():
-        raise UsageError(
-            f"{target} is itself a SavedModel. Give the folder that holds the numbered versions."
-        )
+        raise UsageError(f"{target} is itself a SavedModel. Give the folder that holds the numbered versions.")
     target.mkdir(parents=True, exist_ok=True)
     # Two publishers must not pick the same number.
     with FileLock(target.absolute().with_name(f".{target.absolute().name}.lock")):

@@ -45,9 +45,7 @@ def train(
     return folder
 
 
-def resume(
-    path: str | os.PathLike[str], *, verbose: int = 1, started: float | None = None, **limits: Any
-) -> RunFolder:
+def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | None = None, **limits: Any) -> RunFolder:
     """Continues a run from its checkpoint. `limits` replace run settings, such as the total `steps`."""
     folder = RunFolder(path)
     config = folder.config().replace(**limits)
@@ -60,7 +58,8 @@ def resume(
         for name, value in vars(config.agent).items():
             if not isinstance(value, dict) and value != getattr(agent, name):
                 raise UsageError(
-                    f"{folder.config_file} has {name} = {value}, but the checkpoint was made with {getattr(agent, name)}. Change it back, or start a new run."
+                    f"{folder.config_file} has {name} = {value}, but the checkpoint was made with "
+                    f"{getattr(agent, name)}. Change it back, or start a new run."
                 )
         if config.run.steps is not None and config.run.steps < agent.steps:
             raise UsageError(
@@ -101,9 +100,7 @@ class _Run:
         self.eval_env = make(min(config.run.eval_envs, config.run.validation_episodes), False)
 
     def new_agent(self) -> Any:
-        agent = getattr(tfrl, self.config.algorithm.upper())(
-            *env_spaces(self.env), **self.config.agent.to_dict()
-        )
+        agent = getattr(tfrl, self.config.algorithm.upper())(*env_spaces(self.env), **self.config.agent.to_dict())
         agent.fit(self.env, 0, verbose=0)  # Checks the environment, and notes what it is.
         return agent
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from filelock import FileLock
 
 import tfrl
@@ -46,8 +47,8 @@ def rebuild(name: str, config: Any, custom_objects: Mapping[str, Any]) -> Any:
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
         kind = config.get("class_name", "object") if isinstance(config, dict) else "object"
         raise CheckpointError(
-            f"Cannot rebuild {name}, a {kind}: {str(error).splitlines()[0][:200]} Pass tfrl.load its class, as "
-            f"custom_objects={{{kind!r}: {kind}}}, or a new one, as custom_objects={{{name!r}: ...}}."
+            f"Cannot rebuild {name}, a {kind}. Pass tfrl.load a new one, as custom_objects={{{name!r}: ...}}; or, if "
+            f"it has get_config and no lambda, its class, as custom_objects={{{kind!r}: {kind}}}."
         ) from error
 
 
@@ -60,17 +61,25 @@ def _plain_attributes(agent: "Agent") -> dict[str, Any]:
     }
 
 
+def _outputs(agent: "Agent", leaves: list[np.ndarray]) -> np.ndarray:
+    return agent.policy.outputs(list(map(tf.constant, leaves))).numpy()
+
+
+def _check_probe(agent: "Agent", leaves: list[np.ndarray], outputs: np.ndarray) -> None:
+    """Keras rebuilds a model that has no get_config with its default arguments, and says nothing."""
+    if not np.allclose(_outputs(agent, leaves), outputs, atol=1e-2 * np.abs(outputs).max() + 1e-5, equal_nan=True):
+        raise ValueError("the rebuilt network gives other outputs than the saved one")
+
+
 def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
     variables = {
-        name: [np.asarray(one.numpy()) for one in group]
-        for name, group in variables_by_attribute(agent).items()
+        name: [np.asarray(one.numpy()) for one in group] for name, group in variables_by_attribute(agent).items()
     }
     for name, arrays in variables.items():
         if not all(np.isfinite(array).all() for array in arrays):
-            raise NonFiniteError(
-                f"NaN or infinity in {name} at step {agent.steps}. {path} was left as it was."
-            )
+            raise NonFiniteError(f"NaN or infinity in {name} at step {agent.steps}. {path} was left as it was.")
     positional, keywords = agent._arguments
+    probe = agent.observations.examples(2)
     settings = agent.settings.to_dict()
     tree = {
         "format_version": FORMAT_VERSION,
@@ -83,6 +92,7 @@ def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
         "settings": {name: _describe(value) for name, value in settings.items()},
         "attributes": _plain_attributes(agent),
         "variables": variables,
+        "probe": {"leaves": probe, "outputs": _outputs(agent, probe)},
         "state": agent._get_state(),
     }
     folder = Path(path)
@@ -119,10 +129,7 @@ def _restore_variables(agent: "Agent", saved: dict[str, list[Any]]) -> None:
         _ = agent.trainer.block  # Tracing builds what a subclass left for its first update.
     variables = variables_by_attribute(agent)
     for name in variables.keys() | saved.keys():
-        if (
-            not agent.updates
-            and outline(variables, name) == outline(saved, name)[: len(variables.get(name, []))]
-        ):
+        if not agent.updates and outline(variables, name) == outline(saved, name)[: len(variables.get(name, []))]:
             continue  # Built by tracing, but never changed.
         if outline(variables, name) != outline(saved, name):
             raise ValueError(
@@ -136,9 +143,7 @@ def _restore_variables(agent: "Agent", saved: dict[str, list[Any]]) -> None:
 def _restore(tree: dict[str, Any], base: type, custom_objects: Mapping[str, Any]) -> "Agent":
     cls = _find_class(*tree["class"], base, custom_objects)  # type: ignore[call-arg]
     settings = {name: rebuild(name, config, custom_objects) for name, config in tree["settings"].items()}
-    positional = [
-        rebuild(f"argument {i}", config, custom_objects) for i, config in enumerate(tree["positional"], 3)
-    ]
+    positional = [rebuild(f"argument {i}", config, custom_objects) for i, config in enumerate(tree["positional"], 3)]
     keywords = {name: rebuild(name, config, custom_objects) for name, config in tree["keywords"].items()}
     keywords |= {name: settings[name] for name in tree["given_settings"]}
     arguments = [*map(space_from_config, tree["spaces"]), *positional]
@@ -149,17 +154,14 @@ def _restore(tree: dict[str, Any], base: type, custom_objects: Mapping[str, Any]
     vars(agent).update(tree["attributes"])
     agent._set_state(tree["state"])
     _restore_variables(agent, tree["variables"])
+    _check_probe(agent, **archive.loaded(tree["probe"]))
     return agent
 
 
 def load(path: str | os.PathLike[str], base: type, custom_objects: Mapping[str, Any]) -> "Agent":
-    file = next(
-        (one for one in (Path(path, FILE_NAME), Path(path, "checkpoint", FILE_NAME)) if one.is_file()), None
-    )
+    file = next((one for one in (Path(path, FILE_NAME), Path(path, "checkpoint", FILE_NAME)) if one.is_file()), None)
     if file is None:
-        raise CheckpointError(
-            f"No checkpoint at {path}. Give a run's folder, or the path that was passed to save."
-        )
+        raise CheckpointError(f"No checkpoint at {path}. Give a run's folder, or the path that was passed to save.")
     try:
         with archive.read(file) as tree:
             if tree["format_version"] > FORMAT_VERSION:
@@ -176,5 +178,6 @@ def load(path: str | os.PathLike[str], base: type, custom_objects: Mapping[str, 
         raise
     except (KeyError, ValueError) as error:
         raise CheckpointError(
-            f"The checkpoint {file} does not match the agent that it describes: {error}."
+            f"The checkpoint {file} does not match the agent that it describes: {error}. If the network is your own, "
+            "give it get_config, or pass it to tfrl.load in custom_objects under its argument's name."
         ) from error

@@ -47,9 +47,7 @@ class _Signatures:
         return self.greedy(*inputs[:-1], noise=head.noise(uniform))  # type: ignore[attr-defined]
 
     def trace(self) -> Any:
-        traced = tf.function(lambda *inputs: self.greedy(*inputs), autograph=False).get_concrete_function(
-            *self.specs
-        )
+        traced = tf.function(lambda *inputs: self.greedy(*inputs), autograph=False).get_concrete_function(*self.specs)
         if needs_python(operations(traced)):
             raise UsageError(
                 "The policy calls Python or prints, which an export cannot. Use TensorFlow or Keras operations only."
@@ -128,9 +126,7 @@ def _check(signatures: _Signatures, path: Path) -> None:
             )
 
 
-def export(
-    policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]
-) -> None:
+def export(policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]) -> None:
     """Writes `policy` to exactly `path`. `facts` go into policy.json."""
     target = Path(path).absolute()
     if not all(np.isfinite(weight).all() for weight in policy.get_weights()):

@@ -66,9 +66,7 @@ class ExportedPolicy:
             everything = np.ones((len(observed.leaves[0]), self.actions.mask_size), np.int8)
             inputs["action_mask"] = everything if observed.masks is None else observed.masks.astype(np.int8)
         elif observed.masks is not None:
-            raise UsageError(
-                f"The environment gives action masks, but {self.path} was trained without and takes none."
-            )
+            raise UsageError(f"The environment gives action masks, but {self.path} was trained without and takes none.")
         return {name: np.asarray(value) for name, value in self._signature(**inputs).items()}
 
     def evaluate(

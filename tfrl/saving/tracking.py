@@ -44,19 +44,13 @@ def _weight_holders(agent: Any) -> list[Any]:
     holders: list[Any] = []
     for _, member in sorted(components(agent), key=lambda item: item[1] is agent.encoder):
         holders += (
-            member.weights
-            if isinstance(member, keras.Layer)
-            else [member]
-            if isinstance(member, TargetNetwork)
-            else []
+            member.weights if isinstance(member, keras.Layer) else [member] if isinstance(member, TargetNetwork) else []
         )
     return list({id(holder): holder for holder in holders}.values())
 
 
 def get_weights(agent: Any) -> list[np.ndarray]:
-    return [
-        weight.numpy() for holder in _weight_holders(agent) for weight in getattr(holder, "weights", [holder])
-    ]
+    return [weight.numpy() for holder in _weight_holders(agent) for weight in getattr(holder, "weights", [holder])]
 
 
 def set_weights(agent: Any, weights: Sequence[np.ndarray]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.spaces.observations import ARRAY_SPACES
+from tfrl.spaces.observations import is_array_space
 
 
 def _float32_towards(bound: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def _float32_towards(bound: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 class ActionLayout:
     def __init__(self, space: Any) -> None:
-        if not isinstance(space, ARRAY_SPACES):
+        if not is_array_space(space):
             raise UsageError(
                 f"The action space {space!r} is not supported. Use gymnasium's Discrete, Box, MultiDiscrete or "
                 "MultiBinary; gymnasium.wrappers.TransformAction can convert it."
@@ -36,9 +36,7 @@ class ActionLayout:
         self.shape = () if isinstance(space, spaces.Discrete) else (self.size,)
         self.dtype = np.dtype(np.float32 if self.continuous else np.int32)
         # How many choices each discrete dimension has.
-        self.choices = [
-            int(n) for n in np.ravel(getattr(space, "nvec", self.space.n if not self.shape else []))
-        ]
+        self.choices = [int(n) for n in np.ravel(getattr(space, "nvec", []) if self.shape else space.n)]
         self.mask_size = sum(self.choices)
         self.offset = np.reshape(getattr(space, "start", np.zeros(self.size, int)), self.shape)
         self.scale = np.ones(self.shape, np.float32)
@@ -63,9 +61,7 @@ class ActionLayout:
     def read_masks(self, masks: Sequence[Any]) -> np.ndarray:
         """One mask an observation, as [batch, mask_size]. A missing or empty mask allows everything."""
         if not self.choices:
-            raise UsageError(
-                f"An action mask needs Discrete or MultiDiscrete actions. Received: {self.space}"
-            )
+            raise UsageError(f"An action mask needs Discrete or MultiDiscrete actions. Received: {self.space}")
         legal = np.ones((len(masks), self.mask_size), bool)
         for row, mask in zip(legal, masks):
             if mask is not None:

@@ -34,9 +34,7 @@ def space_from_config(config: dict[str, Any]) -> Any:
         case "Tuple":
             return spaces.Tuple(map(space_from_config, config["spaces"]))
         case "Box":
-            low, high = (
-                np.resize(np.array(config[end], config["dtype"]), config["shape"]) for end in ("low", "high")
-            )
+            low, high = (np.resize(np.array(config[end], config["dtype"]), config["shape"]) for end in ("low", "high"))
             return spaces.Box(low, high, config["shape"], config["dtype"])
         case "Discrete":
             return spaces.Discrete(config["n"], start=config["start"], dtype=config["dtype"])

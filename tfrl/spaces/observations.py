@@ -10,7 +10,9 @@ from gymnasium import spaces
 
 from tfrl.errors import UsageError
 
-ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+def is_array_space(space: Any) -> bool:
+    return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 class Observed(NamedTuple):
@@ -47,7 +49,7 @@ def channel_axis(space: Any) -> int | None:
 
 
 def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
-    if isinstance(space, ARRAY_SPACES):
+    if is_array_space(space):
         yield path, space
     elif isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):

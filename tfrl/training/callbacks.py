@@ -28,8 +28,7 @@ class ProgressBar(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = {
-            label: logs.get(key, math.nan)
-            for label, key in (("return", "mean_return"), ("greedy", "val_mean_return"))
+            label: logs.get(key, math.nan) for label, key in (("return", "mean_return"), ("greedy", "val_mean_return"))
         }
         self._bar.set_postfix(
             {label: f"{score:.1f}" for label, score in scores.items() if not math.isnan(score)}, refresh=False
@@ -87,9 +86,7 @@ class DetailedReport(ScalarReport):
         if hasattr(agent, "replay"):
             figures["replay_size"] = len(agent.replay)
         if not agent.actions.shape:
-            counts = np.bincount(
-                np.array(episode.actions) - agent.actions.offset, minlength=agent.actions.mask_size
-            )
+            counts = np.bincount(np.array(episode.actions) - agent.actions.offset, minlength=agent.actions.mask_size)
             figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts)}
         self._write({f"episode/{name}": value for name, value in figures.items()})
 

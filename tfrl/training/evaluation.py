@@ -35,9 +35,7 @@ def step_limit(env: Any) -> int:
     if atari.is_game(env):
         return atari.LONGEST_GAME
     if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
-        return int(
-            env.get_wrapper_attr("_max_episode_steps")
-        )  # A TimeLimit with no spec says it nowhere else.
+        return int(env.get_wrapper_attr("_max_episode_steps"))  # A TimeLimit with no spec says it nowhere else.
     return getattr(env_spec(env), "max_episode_steps", None) or DEFAULT_STEP_LIMIT
 
 
@@ -63,9 +61,7 @@ def _play_round(
             else:
                 observed = replace(observed, rows, envs.restart(rows))
     lengths[playing] = limit
-    require_finite(
-        returns.sum(keepdims=True), "rewards of an evaluation episode that ended", int(lengths.max())
-    )
+    require_finite(returns.sum(keepdims=True), "rewards of an evaluation episode that ended", int(lengths.max()))
     return Evaluation(returns[:wanted], lengths[:wanted])
 
 

@@ -133,9 +133,7 @@ class Trainer:
         agent = self._agent
         actor = self._actor or self.actor
         if self.steps < agent._random_steps:
-            return actor.place(
-                self.random.uniform(-1, 1, (len(first), agent.actions.size)).astype(np.float32)
-            )
+            return actor.place(self.random.uniform(-1, 1, (len(first), agent.actions.size)).astype(np.float32))
         return actor(observed, agent.exploration.next(self.random, self.steps, first, actor.noise_size))
 
     def act(self, observed: Observed) -> np.ndarray:
@@ -160,9 +158,7 @@ class Trainer:
         else:
             require_finite(actions := self._agent.actions.from_env(action), "action", self.steps + 1)
         # The program may have reset its environment without saying so.
-        continues = self._expected and all(
-            a.tobytes() == b.tobytes() for a, b in zip(self._expected, before.leaves)
-        )
+        continues = self._expected and all(a.tobytes() == b.tobytes() for a, b in zip(self._expected, before.leaves))
         first, terminations, endings = np.array([[not continues], [terminated], [ended]], bool)
         self._expected, self._proposed = None if ended else after.leaves, None
         self.record(Transitions(_OWN_LOOP, first, actions, rewards, terminations, endings, before, after))
@@ -192,9 +188,7 @@ class Trainer:
             return new
         both = self._compact([np.concatenate(pair) for pair in zip(new.before.leaves, new.after.leaves)])
         before, after = np.split(both[0].numpy(), 2)
-        return new._replace(
-            before=new.before._replace(leaves=[before]), after=new.after._replace(leaves=[after])
-        )
+        return new._replace(before=new.before._replace(leaves=[before]), after=new.after._replace(leaves=[after]))
 
     def run_block(self, tensors: list[Any], updates: int) -> None:
         block = self.block
