@@ -63,6 +63,13 @@ def test_worker_episodes_are_restored_in_every_mode(mode):
     np.testing.assert_equal(found, collect(tfrl.make_env("CartPole-v1", num_envs=2), 53).select(slice(66, None)))
 
 
+def test_restoring_several_episodes_sends_no_illegal_action():
+    expected, collector = collect(SyncVectorEnv([masked_env] * 4), 30), collector_for(masked_env())
+    with warnings.catch_warnings(action="error"):
+        found = concatenate([collect(SyncVectorEnv([masked_env] * 4), 3, collector) for _ in range(10)])
+    np.testing.assert_equal(found, expected)
+
+
 @pytest.mark.parametrize("vector", [False, True])
 def test_a_reused_observation_array_corrupts_nothing(vector):
     env = (

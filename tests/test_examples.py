@@ -1,8 +1,10 @@
 import runpy
 
 import gymnasium
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from kit import REPLAY, ROOT, assert_same_weights, python
 from probes import Match
@@ -25,6 +27,29 @@ def test_a_subclass_trains_compiled_saves_loads_and_exports(name, tmp_path):
     assert_same_weights(agent, restored)
     restored.export(tmp_path / "export")
     assert tfrl.ExportedPolicy(tmp_path / "export").serve(Observed([np.array([5, 6])]))["action"].tolist() == [2, 0]
+
+
+def test_a_subclass_may_bring_plain_keras_parts_and_arguments_of_its_own(tmp_path):
+    class Plain(tfrl.DQN):
+        def __init__(self, decay, observation_space, action_space, **settings):
+            super().__init__(observation_space, action_space, **settings)
+            self.decay, self.extra, self.sgd = decay, keras.layers.Dense(1), keras.optimizers.SGD(0.1, momentum=0.5)
+
+        def train_step(self, batch):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self.extra(batch.observations)[:, 0] - batch.rewards))
+            self.sgd.apply(tape.gradient(loss, self.extra.weights), self.extra.weights)
+            return {**super().train_step(batch), "reward_loss": loss}
+
+    env = Match(spaces.Discrete(2), [0, 1])
+    agent = Plain(tfrl.Linear(1, 0, 5), env.observation_space, env.action_space, **REPLAY)
+    agent.fit(env, 32, verbose=0)
+    agent.save(tmp_path)
+    restored = tfrl.load(tmp_path)
+    for one in (agent, restored):
+        one.fit(env, 16, verbose=0)
+    assert restored.decay == agent.decay
+    assert_same_weights(agent, restored)
 
 
 def test_a_hook_sees_the_current_step_and_may_branch_on_it():

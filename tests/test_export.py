@@ -117,7 +117,8 @@ def test_the_graph_holds_the_policy_alone_and_runs_anywhere(name, tmp_path):
         if "Stateless" not in str(function)
     ]
     assert "MatMul" in {node.op for node in serving} <= PORTABLE
-    assert not any(node.device for node in [*graph.node, *serving])
+    # Only the saver's description of the checkpoint, a string, names a device.
+    assert all(node.attr["dtype"].type == tf.string for node in [*graph.node, *serving] if node.device)
     stored = [shape for key, shape in tf.train.list_variables(str(tmp_path / "variables/variables")) if "VALUE" in key]
     assert sorted(map(tuple, stored)) == sorted(tuple(weight.shape) for weight in agent.policy.weights)
 

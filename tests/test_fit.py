@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from gymnasium.vector import SyncVectorEnv
 from kit import assert_same_weights, linear, make
-from probes import Chain, Wander
+from probes import UNIT, Chain, Wander
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfrl
@@ -85,12 +85,42 @@ def test_a_changed_setting_takes_effect_or_raises():
         assert agent.fit(env, 32, verbose=0).history["loss"] == [scale]
     with pytest.raises(AttributeError, match="gamma is fixed"):
         agent.gamma = 0.5
+    with pytest.raises(AttributeError, match="optimizer is fixed"):
+        agent.optimizer = keras.optimizers.SGD()
 
     agent = make("DQN", env)
     agent.fit(env, 32, verbose=0)
     agent.optimizer.learning_rate, before = 0.0, agent.q_network.get_weights()
     agent.fit(env, 32, verbose=0)
     np.testing.assert_equal(agent.q_network.get_weights(), before)
+
+
+def test_freezing_a_layer_between_calls_takes_effect():
+    agent = make("DQN", Wander())
+    agent.fit(Wander(), 32, verbose=0)
+    agent.q_network.layers[1].trainable, before = False, agent.q_network.get_weights()
+    agent.fit(Wander(), 32, verbose=0)
+    assert list(map(np.array_equal, agent.q_network.get_weights(), before)) == [True, True, False, False]
+
+
+def test_set_weights_carries_targets_and_statistics_to_a_new_agent():
+    env = Chain(UNIT, length=50)
+    old, new = (make("TD3", env, seed=seed, normalize_observations=True) for seed in (0, 1))
+    old.fit(env, 48, verbose=0)
+    new.set_weights(old.get_weights())
+    np.testing.assert_equal(new.get_weights(), old.get_weights())
+    new.fit(env, 8, verbose=0)
+    np.testing.assert_allclose(new.get_weights()[-1], old.get_weights()[-1], rtol=0.01)
+
+
+def test_the_path_taken_on_a_gpu_machine_makes_the_same_updates(monkeypatch):
+    usual, carded = (make("DQN", Wander(), jit_compile="auto") for _ in range(2))
+    usual.fit(Wander(), 40, verbose=0)
+    for module in ("calls", "block"):
+        monkeypatch.setattr(f"tfrl.compiled.{module}.has_gpu", lambda: True)
+    carded.fit(Wander(), 40, verbose=0)
+    assert carded.trainer.block.mode == "xla step"
+    assert_same_weights(usual, carded, 1e-5)
 
 
 def test_dropout_and_batch_normalization(tmp_path):

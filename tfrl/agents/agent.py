@@ -4,7 +4,7 @@ import abc
 import os
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -24,7 +24,16 @@ from tfrl.training import evaluation, loop
 from tfrl.training.trainer import Trainer
 
 
-class Agent(Parts, abc.ABC):
+class _KeepsArguments(abc.ABCMeta):
+    """Notes what an agent was made from, so that `load` needs no help from a subclass."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        agent = super().__call__(*args, **kwargs)
+        agent._arguments = args, kwargs
+        return agent
+
+
+class Agent(Parts, metaclass=_KeepsArguments):
     """Derive from `OffPolicyAgent` or `OnPolicyAgent`.
 
     A subclass's constructor sets `policy` and `exploration`. Keras models, optimizers, variables and plain
@@ -36,13 +45,6 @@ class Agent(Parts, abc.ABC):
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _NEVER_TRACED: ClassVar = ("stop_training", "notes", "history", "env_info")
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        agent = super().__new__(cls)
-        # Kept for `load`, so that a subclass need not describe its own arguments.
-        spaces = ("observation_space", "action_space")
-        agent._arguments = args[2:], {name: value for name, value in kwargs.items() if name not in spaces}
-        return agent
-
     def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.stop_training = False
@@ -53,15 +55,16 @@ class Agent(Parts, abc.ABC):
 
     def __setattr__(self, name: str, value: Any) -> None:
         known = vars(self)
-        if "trainer" in known and not name.startswith("_") and name not in self._NEVER_TRACED:
-            if name == "settings" or name in vars(self.settings):
+        # An assignment inside a hook is part of tracing, and no change.
+        if "trainer" in known and name[0] != "_" and name not in self._NEVER_TRACED and tf.executing_eagerly():
+            is_part = "_arguments" in known and (hasattr(value, "variables") or name == "exploration")
+            if is_part or name == "settings" or name in vars(self.settings):
                 raise AttributeError(
                     f"{name} is fixed when the agent is made. Make a new agent and call "
                     "set_weights(old.get_weights()); for the learning rate, set agent.optimizer.learning_rate."
                 )
-            # A trace holds the old value. An assignment inside a hook is part of tracing, and no change.
-            if tf.executing_eagerly() and not self.settings.run_eagerly and known.get(name) is not value:
-                self.trainer.forget_traces(actor=name == "policy")
+            if not self.settings.run_eagerly and known.get(name) is not value:
+                self.trainer.forget_traces()
         super().__setattr__(name, value)
 
     @property

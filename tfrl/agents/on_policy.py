@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tfrl.agents.agent import Agent
 from tfrl.compiled.block import Block, Inputs
+from tfrl.envs.journal import LONGEST_EPISODE
 from tfrl.envs.transitions import Transitions, link
+from tfrl.errors import UsageError
 from tfrl.math.returns import discounted_sums
 from tfrl.models.encoder import leaf_specs
 from tfrl.models.heads import stochastic_head
@@ -68,6 +70,11 @@ class OnPolicyAgent(Agent):
             self._waiting += len(new.envs)
             return max(needed, 0)
         if not len(endings := new.ended.nonzero()[0]):
+            if len(self.trainer.pending) > LONGEST_EPISODE * self.settings.batch_episodes:
+                raise UsageError(
+                    f"This agent learns from whole episodes, and these take over {LONGEST_EPISODE:,} steps. "
+                    "Wrap the environment in gymnasium.wrappers.TimeLimit, or use PPO."
+                )
             return math.inf
         needed = self.settings.batch_episodes - self._waiting
         self._waiting += len(endings)

@@ -33,6 +33,10 @@ class Parts:
     exploration: Exploration
 
     def __init__(self, observation_space: Any, action_space: Any, *, optimizer: Any = None, **settings: Any) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise UsageError(
+                f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing it."
+            )
         if optimizer is not None and "learning_rate" in settings:
             raise UsageError("Pass optimizer or learning_rate, not both: an optimizer has its own learning rate.")
         given = self.settings_class.from_dict(vars(self).pop("_saved_settings", settings))

@@ -42,16 +42,18 @@ class Journal:
             return None
         if any(start is None for start in self.starts):
             return None
-        observed = envs.reset(0)
+        began, observed, ended = np.array(self.began), envs.reset(0), envs.nowhere
         for tick in range(oldest, self.ticks + 1):
-            # All step together, so a younger episode is reset again until its time comes.
-            rows = np.flatnonzero(np.array(self.began) >= tick)
-            if len(rows):
+            if np.any(ended & (began < tick)):
+                return None
+            # All step together, so an environment plays throwaway episodes until its own is due to begin.
+            if len(rows := np.flatnonzero(ended | (began == tick))):
                 observed = replace(observed, rows, envs.rewind(rows, [self.starts[row] for row in rows]))
             if tick < self.ticks:
-                observed, _, _, ended = envs.step(self.actions[tick - self.ticks])
-                if np.any(ended & (np.array(self.began) <= tick)):
-                    return None
+                actions = self.actions[tick - self.ticks].copy()
+                if observed.masks is not None:
+                    actions[began > tick] = envs.actions.first_legal(observed.masks)[began > tick]
+                observed, _, _, ended = envs.step(actions)
         return observed
 
     def get_state(self) -> dict[str, Any]:

@@ -115,6 +115,14 @@ class Normalizer:
     def update(self, stored: Sequence[np.ndarray]) -> None:
         for leaf, values in zip(self._encoder.stored.leaves, stored):
             if moments := self.moments.get(leaf.name):
+                if not moments.count:
+                    self._adopt(leaf.name)
                 moments.update(values)
                 statistics = np.stack([moments.mean, 1 / np.sqrt(moments.variance + 1e-8)])
                 self._encoder.statistics[leaf.name].assign(statistics.astype(np.float32))
+
+    def _adopt(self, name: str) -> None:
+        """Statistics that came through `set_weights` are worth keeping: the networks were trained on them."""
+        mean, precision = self._encoder.statistics[name].numpy().astype(float)
+        if np.any(mean):
+            self.moments[name].set_state({"count": 10_000, "mean": mean, "variance": precision**-2})

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
@@ -30,7 +31,9 @@ FILE_NAME = "agent.zip"
 def _describe(value: Any) -> Any:
     """A constructor argument as data. What cannot be described must be handed to `load` again."""
     if isinstance(value, Linear):
-        return value._asdict()
+        return {"$linear": list(value)}
+    if isinstance(value, gymnasium.Space):
+        return {"$space": space_to_config(value)}
     try:
         with warnings.catch_warnings(action="ignore"):  # About lambdas, which `load` refuses by name.
             return keras.saving.serialize_keras_object(value)
@@ -42,6 +45,11 @@ def rebuild(name: str, config: Any, custom_objects: Mapping[str, Any]) -> Any:
     """The object for the argument `name`: the user's, or else one made from its Keras configuration."""
     if name in custom_objects:
         return custom_objects[name]
+    match config:
+        case {"$linear": values}:
+            return Linear(*values)
+        case {"$space": space}:
+            return space_from_config(space)
     try:
         return keras.saving.deserialize_keras_object(config, dict(custom_objects), safe_mode=True)
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
@@ -85,7 +93,6 @@ def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
         "format_version": FORMAT_VERSION,
         "tfrl_version": tfrl.__version__,
         "class": [type(agent).__module__, type(agent).__name__],
-        "spaces": [space_to_config(agent.observation_space), space_to_config(agent.action_space)],
         "positional": [_describe(value) for value in positional],
         "keywords": {name: _describe(value) for name, value in keywords.items() if name not in settings},
         "given_settings": [name for name in keywords if name in settings],
@@ -143,14 +150,14 @@ def _restore_variables(agent: "Agent", saved: dict[str, list[Any]]) -> None:
 def _restore(tree: dict[str, Any], base: type, custom_objects: Mapping[str, Any]) -> "Agent":
     cls = _find_class(*tree["class"], base, custom_objects)  # type: ignore[call-arg]
     settings = {name: rebuild(name, config, custom_objects) for name, config in tree["settings"].items()}
-    positional = [rebuild(f"argument {i}", config, custom_objects) for i, config in enumerate(tree["positional"], 3)]
+    positional = [rebuild(f"argument {i}", config, custom_objects) for i, config in enumerate(tree["positional"], 1)]
     keywords = {name: rebuild(name, config, custom_objects) for name, config in tree["keywords"].items()}
     keywords |= {name: settings[name] for name in tree["given_settings"]}
-    arguments = [*map(space_from_config, tree["spaces"]), *positional]
-    agent = cls.__new__(cls, *arguments, **keywords)
+    agent = cls.__new__(cls)
     # These win over the class's defaults, which a later release may have changed.
     agent._saved_settings = settings
-    agent.__init__(*arguments, **keywords)
+    agent.__init__(*positional, **keywords)
+    agent._arguments = positional, keywords
     vars(agent).update(tree["attributes"])
     agent._set_state(tree["state"])
     _restore_variables(agent, tree["variables"])

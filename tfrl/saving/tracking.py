@@ -22,7 +22,7 @@ def _members(value: Any) -> Iterator[Any]:
 def components(agent: Any) -> Iterator[tuple[str, Any]]:
     """Attributes, and the members of those that are containers. The policy, which shares, is last."""
     for name, value in sorted(vars(agent).items(), key=lambda item: item[0] == "policy"):
-        for member in _members(value):
+        for member in () if name in ("_arguments", "notes") else _members(value):
             yield name, member
 
 

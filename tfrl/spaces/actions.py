@@ -58,6 +58,11 @@ class ActionLayout:
             raise UsageError(f"The action {action!r} is not in the action space {self.space}.")
         return shifted.astype(self.dtype)
 
+    def first_legal(self, masks: np.ndarray) -> np.ndarray:
+        """Environment actions that `masks` allow."""
+        parts = np.split(masks, np.cumsum(self.choices)[:-1], axis=1)
+        return (np.stack([part.argmax(axis=1) for part in parts], 1) + self.offset).reshape(-1, *self.space.shape)
+
     def read_masks(self, masks: Sequence[Any]) -> np.ndarray:
         """One mask an observation, as [batch, mask_size]. A missing or empty mask allows everything."""
         if not self.choices:

@@ -15,6 +15,7 @@ from tfrl.envs.collector import Collector, Episode, require_finite
 from tfrl.envs.transitions import Transitions, concatenate
 from tfrl.errors import NonFiniteError
 from tfrl.models.encoder import Normalizer, leaf_specs
+from tfrl.saving.tracking import variables_by_attribute
 from tfrl.spaces.observations import Observed
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Trainer:
         self._on_block_end: Sequence[Callable[..., None]] = ()
         self._log_sums: Any = 0.0
         self._blocks = 0
+        self._trainable: list[bool] = []  # Freezing a layer between calls needs a new trace.
         self._actor: Actor | None = None
         self._block: Block | None = None
         specs = [leaf_specs(agent.observations.leaves)]
@@ -60,10 +62,8 @@ class Trainer:
             self._block = self._agent._make_block()
         return self._block
 
-    def forget_traces(self, *, actor: bool = False) -> None:
+    def forget_traces(self) -> None:
         self._block, self._log_sums, self._blocks = None, 0.0, 0
-        if actor:
-            self._actor = None
 
     def attach(self, env: Any) -> None:
         """Checks `env` and traces the update, so that mistakes show before training starts."""
@@ -75,8 +75,9 @@ class Trainer:
                 "reward_clipping=False, and the agent with clip_rewards=True.",
                 stacklevel=4,
             )
-        if self.num_envs != self.collector.envs.count:
-            self.num_envs = self.collector.envs.count
+        trainable = [variable.trainable for group in variables_by_attribute(self._agent).values() for variable in group]
+        if (self.num_envs, self._trainable) != (self.collector.envs.count, trainable):
+            self.num_envs, self._trainable = self.collector.envs.count, trainable
             self.forget_traces()
         if self.collector.observed.masks is not None:
             self._use_masks()
