@@ -59,7 +59,7 @@ def test_games_give_raw_scores_sticky_actions_and_one_frame_skip():
     assert observations.shape == (2, 4, 84, 84) and not observations[:, :3].any()
     assert (env.step(np.zeros(2, int))[4]["episode_frame_number"] - start["episode_frame_number"]).tolist() == [4, 4]
 
-    agent = make("DQN", env, clip_rewards=True, epsilon=1.0, learning_starts=1_000, replay_capacity=1_000)
+    agent = make("DQN", env, reward_transform="clip", epsilon=1.0, learning_starts=1_000, replay_capacity=1_000)
     assert agent.fit(env, 400, verbose=0).history["mean_return"][0] >= 10
     assert agent.replay.tensors()["rewards"].numpy().max() == 1
     assert agent.replay.nbytes / len(agent.replay) < 7_500
@@ -67,6 +67,21 @@ def test_games_give_raw_scores_sticky_actions_and_one_frame_skip():
     raw = agent.evaluate(env, 2, seed=0)
     assert raw.returns.min() >= 10
     np.testing.assert_equal(agent.evaluate(clipping, 2, seed=0), raw)
+
+
+def test_a_lost_life_stops_the_bootstrap_and_not_the_game():
+    env = tfrl.make_env("ALE/MsPacman-v5", wrappers=["tfrl.envs.atari.LifeLoss"])
+    agent = make(
+        "DQN", env, epsilon=1.0, learning_starts=9_999, replay_capacity=3_000, train_every=1, reward_transform="sqrt"
+    )
+    agent.fit(env, episodes=1, verbose=0)
+    stored = {
+        name: agent.replay.tensors()[name].numpy()[: agent.steps] for name in ("terminated", "following", "rewards")
+    }
+    deaths = np.flatnonzero(stored["terminated"])
+    assert len(deaths) == 3 and deaths[-1] == agent.steps - 1
+    assert (stored["following"][deaths] == deaths).all()
+    assert np.unique(stored["rewards"])[1] == pytest.approx(11**0.5 - 1)
 
 
 @agents()

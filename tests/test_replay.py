@@ -64,16 +64,14 @@ def test_stacks_and_n_step_returns_equal_a_naive_buffer(events, capacity, n_step
     for start in range(0, len(naive), block):
         buffer.append(concatenate(naive[start : start + block]))
     numbers = np.arange(max(0, len(naive) - capacity), len(naive))
-    batch = buffer.gather(
-        buffer.tensors(), tf.constant(numbers % capacity, tf.int32), 0.5, n_step, lambda leaves: leaves[0]
-    )
+    batch = buffer.gather(buffer.tensors(), tf.constant(numbers % capacity, tf.int32), 0.5, n_step)
     for row, number in enumerate(numbers):
         window = []
         for later in naive[number:]:
             if later.envs == naive[number].envs and len(window) < n_step and not (window and window[-1].ended):
                 window.append(later)
-        assert_array_equal(batch.observations[row], window[0].before.leaves[0][0])
-        assert_array_equal(batch.next_observations[row], window[-1].after.leaves[0][0])
+        assert_array_equal(batch.observations[0][row], window[0].before.leaves[0][0])
+        assert_array_equal(batch.next_observations[0][row], window[-1].after.leaves[0][0])
         assert_allclose(batch.rewards[row], sum(0.5**k * one.rewards[0] for k, one in enumerate(window)), rtol=1e-5)
         assert batch.discounts[row] == (0 if window[-1].terminated else 0.5 ** len(window))
 

@@ -72,6 +72,7 @@ def schedule(kind: Kind) -> Kind:
 
 
 COUNT = number(1, whole=True)
+CONVOLUTION = Kind("[filters, size, stride]", lambda value: _require(len(value) == 3, tuple(map(COUNT.convert, value))))
 NATURAL = number(0, whole=True)
 FRACTION = number(0, 1)
 SIZE = number(0)

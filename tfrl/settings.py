@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrl.errors import UsageError
 from tfrl.fields import (
+    CONVOLUTION,
     COUNT,
     FRACTION,
     INITIALIZER,
@@ -36,11 +37,16 @@ class AgentSettings(Checked):
     activation: str = setting("relu", choice("relu", "tanh", "elu", "silu"), "of the dense layers")
     kernel_initializer: Any = setting("glorot_uniform", INITIALIZER, "a Keras initializer")
     bias_value: float = setting(0.0, number(), "what biases start at")
-    conv_padding: str = setting("valid", choice("valid", "same"), "of the convolutions on large images")
+    conv_layers: tuple[tuple[int, ...], ...] | None = setting(
+        None, optional(sequence(CONVOLUTION)), "filters, size and stride of each; none picks by the image's size"
+    )
+    conv_padding: str = setting(
+        "valid", choice("valid", "same"), "of the convolutions, except the default ones on small images"
+    )
     center_pixels: bool = setting(False, SWITCH, "scales pixels to [-1, 1] and not [0, 1]")
     preprocess: Any = setting(None, optional(LAYER), "a stateless layer, run before storage")
     normalize_observations: bool = setting(False, SWITCH, "standardises Box inputs by running statistics")
-    clip_rewards: bool = setting(False, SWITCH, "trains on rewards clipped to [-1, 1]; scores stay raw")
+    reward_transform: str = setting("raw", choice("raw", "clip", "sqrt"), "what is learned from; scores stay raw")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
 

@@ -71,8 +71,14 @@ class OffPolicyAgent(Agent):
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in self._inputs().items()}
         return self._compile(self._run_updates, self._step, specs)
 
+    def _encoded(self, batch: Batch) -> Batch:
+        encode = self.encoder.encode
+        return batch._replace(
+            observations=encode(batch.observations), next_observations=encode(batch.next_observations)
+        )
+
     def _step(self, batch: Batch) -> dict[str, Any]:
-        logs = self.train_step(batch)
+        logs = self.train_step(self._encoded(batch))
         self.update_targets()
         return logs
 
@@ -90,10 +96,12 @@ class OffPolicyAgent(Agent):
             self.clock.set(previous, step, updates + index + 1)
             draws = tf.gather(inputs["draws"], index)
             rows, weights = priorities.sample(draws) if priorities else (tf.cast(draws * size, tf.int32), None)
-            batch = self.replay.gather(inputs, rows, config.gamma, config.n_step, self.encoder.encode)
+            batch = self.replay.gather(inputs, rows, config.gamma, config.n_step)
             if not priorities:
                 return block.step(batch)
-            errors = tf.reshape(tf.abs(block.convert(self.compute_errors)(batch)), [config.batch_size, -1])
+            errors = tf.reshape(
+                tf.abs(block.convert(self.compute_errors)(self._encoded(batch))), [config.batch_size, -1]
+            )
             priorities.update(rows, tf.reduce_mean(errors, axis=1))
             return block.step(batch._replace(weights=weights))
 

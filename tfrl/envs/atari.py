@@ -44,6 +44,20 @@ def raw_rewards(env: Any) -> Iterator[Any]:
             yield twin
 
 
+class LifeLoss(gymnasium.vector.VectorWrapper):
+    """Sets `info["life_lost"]`, at which learning stops bootstrapping. The game and its score go on."""
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._lives = info["lives"].copy()
+        return observations, info
+
+    def step(self, actions: Any) -> Any:
+        *outcome, info = self.env.step(actions)
+        lost, self._lives = info["lives"] < self._lives, info["lives"].copy()
+        return (*outcome, {**info, "life_lost": lost})
+
+
 def make_stacked_games(env_id: str, count: int, arguments: dict[str, Any]) -> Any:
     """`count` games that give uint8 (4, 84, 84) stacks and raw rewards, with the id's sticky actions."""
     # Same-step mode wastes no step after an ending, and keeps the final frames.

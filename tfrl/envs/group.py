@@ -175,13 +175,14 @@ class VectorGroup(EnvGroup):
         self.idle = None
         self._after_reset = observed = self._read(observations, info)
         ended = np.logical_or(terminated, truncated)
+        terminated = np.logical_or(terminated, info.get("life_lost", False))
         if not len(rows := ended.nonzero()[0]):
-            return observed, np.array(rewards, float), self.nowhere, self.nowhere
+            return observed, np.array(rewards, float), terminated, self.nowhere
         if self.mode == AutoresetMode.SAME_STEP:
             finals = self.observations.stack([info["final_obs"][row] for row in rows])
             masks = self._masks(info.get("final_info", {}))
             observed = replace(observed, rows, Observed(finals, None if masks is None else masks[rows]))
-        return observed, np.array(rewards, float), np.array(terminated, bool), ended
+        return observed, np.array(rewards, float), terminated, ended
 
     def restart(self, rows: np.ndarray) -> Observed:
         if self.mode == AutoresetMode.SAME_STEP:

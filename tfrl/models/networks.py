@@ -56,9 +56,12 @@ class NetworkBuilder:
 
     def _features(self, inputs: Any) -> Any:
         if len(inputs.shape) == 4 and min(inputs.shape[1:3]) >= 5:
-            large = min(inputs.shape[1:3]) >= 36
-            padding = self._settings.conv_padding if large else "same"
-            for layer in LARGE_IMAGE_LAYERS if large else SMALL_IMAGE_LAYERS:
+            layers, padding = self._settings.conv_layers or LARGE_IMAGE_LAYERS, self._settings.conv_padding
+            if not self._settings.conv_layers and min(inputs.shape[1:3]) < 36:
+                layers, padding = SMALL_IMAGE_LAYERS, "same"
+            for layer in layers:
+                if padding == "valid" and min(inputs.shape[1:3]) < layer[1]:
+                    raise UsageError(f"The image is too small for conv_layers {layers}. Use smaller sizes or strides.")
                 inputs = keras.layers.Conv2D(*layer, padding, activation="relu", **self._initializers())(inputs)
         return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
 

@@ -1,7 +1,6 @@
 """The replay buffer: a ring in host memory that NumPy appends to and compiled code samples."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -97,11 +96,13 @@ class ReplayBuffer:
             for name, masks in (("before_illegal", new.before.masks), ("after_illegal", new.after.masks)):
                 columns[name].array[rows] = False if masks is None else ~masks
 
-        following = columns["following"].array.data  # A memoryview, whose single writes are the cheapest.
+        # Memoryviews, whose single reads and writes are the cheapest.
+        following, terminated = columns["following"].array.data, columns["terminated"].array.data
         oldest = max(0, self.count + count - self.capacity)
         for row, previous in enumerate(link(new, self._latest, self.count), start):
             following[row] = row
-            if previous >= oldest:
+            # A lost life terminates without ending the episode, and n-step returns must stop there too.
+            if previous >= oldest and not terminated[previous % self.capacity]:
                 following[previous % self.capacity] = row
         self.count += count
 
@@ -116,9 +117,8 @@ class ReplayBuffer:
         rows: tf.Tensor,
         gamma: float,
         n_step: int,
-        encode: Callable[..., Any],
     ) -> Batch:
-        """The n-step transitions that start at `rows`."""
+        """The n-step transitions that start at `rows`. Observations are lists of leaves, as stored."""
 
         def observe(side: str, rows: tf.Tensor) -> tuple[Any, tf.Tensor | None]:
             # Gathering on the host keeps the storage off a GPU.
@@ -128,7 +128,7 @@ class ReplayBuffer:
                     leaves[index] = pool.gather(storage[f"frames_{index}"], leaves[index])
                 illegal = storage.get(f"{side}_illegal")
                 masks = None if illegal is None else ~tf.gather(illegal, rows)
-            return encode(leaves), masks
+            return leaves, masks
 
         with tf.device("CPU:0"):
             actions = tf.gather(storage["actions"], rows)

@@ -14,6 +14,7 @@ from tfrl.envs import atari
 from tfrl.envs.collector import Collector, Episode, require_finite
 from tfrl.envs.transitions import Transitions, concatenate
 from tfrl.errors import NonFiniteError
+from tfrl.math.rewards import REWARD_TRANSFORMS
 from tfrl.models.encoder import Normalizer, leaf_specs
 from tfrl.saving.tracking import variables_by_attribute
 from tfrl.spaces.observations import Observed
@@ -72,7 +73,7 @@ class Trainer:
         if atari.clips_rewards(env):
             warnings.warn(
                 "This environment clips rewards, so training's mean_return is no game score. Make it with "
-                "reward_clipping=False, and the agent with clip_rewards=True.",
+                "reward_clipping=False, and the agent with reward_transform='clip'.",
                 stacklevel=4,
             )
         trainable = [variable.trainable for group in variables_by_attribute(self._agent).values() for variable in group]
@@ -182,9 +183,9 @@ class Trainer:
         self.steps += len(new.envs)
 
     def prepare(self, new: Transitions) -> Transitions:
-        """`new` as it is stored: preprocessed, and with clipped rewards where asked."""
-        if self._agent.settings.clip_rewards:
-            new = new._replace(rewards=new.rewards.clip(-1, 1))
+        """`new` as it is stored: preprocessed, and with the rewards that are learned from."""
+        if (transform := self._agent.settings.reward_transform) != "raw":
+            new = new._replace(rewards=REWARD_TRANSFORMS[transform](new.rewards))
         if self._agent.encoder.preprocess is None:
             return new
         both = self._compact([np.concatenate(pair) for pair in zip(new.before.leaves, new.after.leaves)])
