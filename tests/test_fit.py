@@ -18,7 +18,7 @@ def test_stock_callbacks(tmp_path):
     callbacks = [
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
         keras.callbacks.EarlyStopping("val_mean_return", mode="max", patience=2, restore_best_weights=True),
-        keras.callbacks.TensorBoard(tmp_path),
+        keras.callbacks.TensorBoard(tmp_path, histogram_freq=1),
         keras.callbacks.LambdaCallback(on_train_batch_end=lambda updates, logs: blocks.append(updates)),
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras"),
     ]

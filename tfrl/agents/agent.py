@@ -82,6 +82,11 @@ class Agent(Parts, metaclass=_KeepsArguments):
         """Gradient updates so far; likewise a tensor in a compiled hook."""
         return self.trainer.updates if tf.executing_eagerly() else self.clock.update - 1
 
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """The policy's layers, whose histograms Keras's TensorBoard callback can write."""
+        return self.policy.network.layers
+
     @abc.abstractmethod
     def train_step(self, batch: Batch) -> dict[str, Any]:
         """One update. Returns what to log, by name. It runs compiled."""
