@@ -146,7 +146,7 @@ def test_dropout_and_batch_normalization(tmp_path):
 
 def test_regularisation_counts():
     dense = keras.layers.Dense(2, kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(100))
-    agent = make("DQN", Chain(), q_network=keras.Sequential([dense]), learning_rate=0.0)
+    agent = make("DQN", Chain(), q_network=keras.Sequential([dense]), learning_rate=0.0, loss="huber")
     assert 200 < agent.fit(Chain(), 24, verbose=0).history["loss"][0] < 205
 
 

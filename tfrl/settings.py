@@ -75,12 +75,15 @@ class OffPolicySettings(AgentSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(OffPolicySettings):
+    learning_rate: Any = 5e-4
+    n_step: int = 5
+    tau: float = 0.01
     double: bool = setting(True, SWITCH, "the online network picks the bootstrap action")
     dueling: bool = setting(False, SWITCH, "separate value and advantage outputs")
     epsilon: Any = setting(Linear(1.0, 0.05, 5_000), schedule(FRACTION), "chance of a random action")
     target_update: str = setting("soft", choice("hard", "soft", "none"), "how the target network follows")
     target_update_every: int = setting(500, COUNT, "environment steps between hard copies")
-    loss: str = setting("huber", choice("huber", "mse"), "penalty on the TD error")
+    loss: str = setting("mse", choice("huber", "mse"), "penalty on the TD error")
 
     @classmethod
     def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
