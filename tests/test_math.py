@@ -17,7 +17,7 @@ from tfrl.math import losses, returns
 from tfrl.math.moments import Moments
 from tfrl.math.schedules import values_at
 from tfrl.models import heads
-from tfrl.models.networks import Dueling
+from tfrl.models.networks import Dueling, PatchConv2D
 from tfrl.models.targets import TargetNetwork
 from tfrl.spaces.actions import ActionLayout
 from tfrl.training import exploration
@@ -81,6 +81,13 @@ def test_clipped_surrogate():
 
 def test_dueling():
     assert_allclose(Dueling()(tf.constant([[10.0, 1.0, 3.0]])), [[9, 11]])
+
+
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (3, 3), (6, 2)])
+def test_patch_convolution_equals_keras(size, stride):
+    images = np.random.default_rng(0).normal(size=(2, 23, 17, 3)).astype(np.float32)
+    layer = PatchConv2D(5, size, stride)
+    assert_allclose(layer(images), keras.ops.conv(images, layer.kernel, stride), atol=1e-5)
 
 
 def test_soft_and_hard_target_updates():

@@ -33,6 +33,28 @@ class AppendLogDeviation(keras.Layer):
         return tf.concat([means, tf.zeros_like(means) + self.log_deviation], axis=1)
 
 
+class PatchConv2D(keras.layers.Conv2D):
+    """An unpadded convolution whose size is a multiple of its stride, as one matrix product and shifted sums.
+
+    On an image's few channels, a CPU spends longer copying out overlapping windows than multiplying them.
+    """
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+        stride, filters = self.strides[0], self.filters
+        span, run = self.kernel_size[0] // stride, stride * inputs.shape[3]
+        height, width = inputs.shape[1] // stride, inputs.shape[2] // stride
+        rows = tf.reshape(inputs[:, : height * stride, : width * stride], [-1, height, stride, width, run])
+        patches = tf.reshape(tf.transpose(rows, [0, 1, 3, 2, 4]), [-1, stride * run])
+        parts = tf.transpose(tf.reshape(kernel, [span, stride, span, run, filters]), [1, 3, 0, 2, 4])
+        products = tf.reshape(patches @ tf.reshape(parts, [stride * run, -1]), [-1, height, width, span**2 * filters])
+        shifted = []
+        for index in range(span**2):
+            (top, left), first = divmod(index, span), index * filters
+            bottom, right = top + height - span + 1, left + width - span + 1
+            shifted.append(products[:, top:bottom, left:right, first : first + filters])
+        return tf.add_n(shifted)
+
+
 class NetworkBuilder:
     """Stacks layers as the settings say, each with a seed of its own."""
 
@@ -62,7 +84,10 @@ class NetworkBuilder:
             for layer in layers:
                 if padding == "valid" and min(inputs.shape[1:3]) < layer[1]:
                     raise UsageError(f"The image is too small for conv_layers {layers}. Use smaller sizes or strides.")
-                inputs = keras.layers.Conv2D(*layer, padding, activation="relu", **self._initializers())(inputs)
+                tiles = padding == "valid" and layer[2] > 1 and layer[1] % layer[2] == 0 and inputs.shape[3] < 16
+                inputs = (PatchConv2D if tiles else keras.layers.Conv2D)(
+                    *layer, padding, activation="relu", **self._initializers()
+                )(inputs)
         return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
 
     def build(self, example: Any, units: int, last: keras.Layer | None = None, name: str | None = None) -> keras.Model:
