@@ -57,9 +57,9 @@ def collection():
             if any(bare.step(action)[2:4]):
                 bare.reset()
 
-    costs = step_costs(
-        {"bare loop": bare_loop, "REINFORCE fit": lambda steps: agent.fit(env, steps, verbose=0)}, 10_000
-    )
+    collecting = fitting(gymnasium.make("LunarLander-v3"), tfrl.REINFORCE, batch_episodes=1_000)
+    runs = {"bare loop": bare_loop, "REINFORCE collection": collecting}
+    costs = step_costs(runs | {"with its updates": lambda steps: agent.fit(env, steps, verbose=0)}, 10_000)
     results = []
     costs["evaluate"] = (
         seconds(lambda: results.append(agent.evaluate(bare, 150, seed=0))) / results[0].lengths.sum() * 1e6

@@ -143,7 +143,9 @@ class Agent(Parts, metaclass=_KeepsArguments):
         """
         self.trainer.collector.release(env)
         self.trainer.actor.stale = True
-        result = evaluation.evaluate(self._greedy, env, (self.observations, self.actions), episodes, seed, max_steps)
+        result = evaluation.evaluate(
+            self.trainer.actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps
+        )
         self._last_score = self._policy_checksum(), result.mean_return
         return result
 
@@ -161,13 +163,16 @@ class Agent(Parts, metaclass=_KeepsArguments):
                 f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
             )
         self.trainer.actor.notice_changes()
-        return self._greedy(Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask)))
+        return self.trainer.actor.greedy(
+            Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask))
+        )
 
     def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
         """The action for one raw observation: greedy, or as in training."""
         observed = self._observed(observation, action_mask)
-        self.trainer.actor.notice_changes()
-        return (self.trainer.act(observed) if explore else self._greedy(observed))[0]
+        actor = self.trainer.actor
+        actor.notice_changes()
+        return (self.trainer.act(observed) if explore else actor.greedy(observed))[0]
 
     def observe(
         self,
@@ -220,13 +225,8 @@ class Agent(Parts, metaclass=_KeepsArguments):
 
     def _observed(self, observation: Any, mask: Any) -> Observed:
         return Observed(
-            self.observations.read([observation], nested=False),
-            None if mask is None else self.actions.read_masks([mask]),
+            self.observations.read_one(observation), None if mask is None else self.actions.read_masks([mask])
         )
-
-    def _greedy(self, observed: Observed) -> np.ndarray:
-        actor = self.trainer.actor
-        return actor(observed, np.zeros((len(observed.leaves[0]), actor.noise_size), np.float32))[0]
 
     def _policy_checksum(self) -> int:
         return zlib.crc32(b"".join(weight.tobytes() for weight in self.policy.get_weights()))

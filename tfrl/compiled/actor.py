@@ -46,8 +46,12 @@ class Actor:
         )
         self._to_env = tf.function(policy.to_env, autograph=False)
         self.noise_size = policy.head.noise_size
+        self._no_noise = np.zeros((1, self.noise_size), np.float32)
         self.stale = True
         self._witness = b""
+        if self.weights:
+            handle, dtype = self.weights[-1].value.handle, tf.float32.as_datatype_enum
+            self._read_last = functools.partial(tf.raw_ops.ReadVariableOp, resource=handle, dtype=dtype)
         for weight in self.weights:
             self._watch(weight)
 
@@ -57,6 +61,11 @@ class Actor:
         if self.stale:
             self.load(self._read_weights().numpy() if self.weights else np.empty(0))
         return runner([*leaves, noise] if masks is None else [*leaves, noise, masks])
+
+    def greedy(self, observed: Observed) -> np.ndarray:
+        if len(self._no_noise) != len(observed.leaves[0]):
+            self._no_noise = np.zeros((len(observed.leaves[0]), self.noise_size), np.float32)
+        return self(observed, self._no_noise)[0]
 
     def place(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Like a call, for actions that the network had no part in."""
@@ -82,9 +91,8 @@ class Actor:
 
     def notice_changes(self) -> None:
         """An outside optimizer goes around `assign`. It moves the last weight too, which is cheap to read."""
-        if self.weights:
-            value = tf.raw_ops.ReadVariableOp(resource=self.weights[-1].value.handle, dtype=tf.float32)
-            self.stale |= memoryview(value).tobytes() != self._witness
+        if self.weights and not self.stale:
+            self.stale = memoryview(self._read_last()).tobytes() != self._witness
 
     def _specs(self, masked: bool, size: int | None = None) -> list[tf.TensorSpec]:
         head = self._policy.head

@@ -75,6 +75,7 @@ class ObservationLayout:
             taken.add(name.lower())
             self.leaves.append(Leaf(name, path, leaf, leaf.shape, leaf.dtype))
         self._lone_dtype = None if self.leaves[0].path else self.leaves[0].dtype
+        self._lone_shape = None if self.leaves[0].path else self.leaves[0].shape
 
     def stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
         """Copies single observations into a batch."""
@@ -99,6 +100,12 @@ class ObservationLayout:
                     f"says. Received: {array.shape}"
                 )
         return arrays
+
+    def read_one(self, observation: Any) -> list[np.ndarray]:
+        """`read` for a single observation, which `act` needs within microseconds."""
+        if type(observation) is np.ndarray and observation.shape == self._lone_shape:
+            return [observation.astype(self._lone_dtype)[None]]
+        return self.read([observation], nested=False)
 
     def nest(self, arrays: Sequence[Any]) -> Any:
         """The inverse of `split`."""
