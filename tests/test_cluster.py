@@ -16,7 +16,7 @@ TINY = "--quiet --jit-compile false --test-episodes 2 --validation-episodes 1"
 @pytest.fixture(scope="module")
 def address():
     # With clustering off, Ray takes loopback for its address and does not look for another.
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0")
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}

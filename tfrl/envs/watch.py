@@ -34,6 +34,10 @@ class _VisibleGame(gymnasium.Env):
     def render(self) -> Any:
         return self._screen
 
+    def close(self) -> None:
+        # ALE complains at exit about any emulator that is still referred to.
+        self._game = self._twin = None
+
 
 class _Recorder(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, writer: Any, stride: int) -> None:
