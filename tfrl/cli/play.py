@@ -1,5 +1,6 @@
 """Shows a policy in a window, or records it."""
 
+import os
 from pathlib import Path
 
 from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
@@ -14,6 +15,8 @@ def run(arguments: list[str]) -> None:
     options = parser.parse(arguments)
     if options.out and options.out.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"--out must end in .gif or .mp4. Received: {options.out}")
+    if options.out:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Recording needs no display.
     start_tensorflow()
     from tfrl.envs.watch import watched_env
     from tfrl.runs.policies import open_policy
