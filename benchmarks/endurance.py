@@ -28,13 +28,13 @@ def kills(count=50):
     train, moments = [sys.executable, "-m", "tfrl", "train", "--quiet"], random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         run, mid_write = RunFolder(Path(scratch, "run")), 0
-        file, partial = run.checkpoint / "agent.zip", run.checkpoint / ".agent.zip.partial"
+        partial, steps = run.checkpoint / ".agent.zip.partial", 0
         for index in range(count):
-            before = file.exists() and file.stat().st_mtime_ns
+            logged = max((row["steps"] for row in run.metrics()), default=0)
             arguments = ["--resume", run.path] if index else [*settings, "--steps=10000000", "--out", run.path]
             with subprocess.Popen([*train, *arguments]) as process:
-                while process.poll() is None and before == (file.exists() and file.stat().st_mtime_ns):
-                    time.sleep(0.01)
+                while process.poll() is None and not any(row["steps"] > logged + 64 for row in run.metrics()):
+                    time.sleep(0.05)
                 time.sleep(moments.uniform(0, 1))
                 # Writing is a small share of the time, so every other kill waits for it.
                 while index % 2 and process.poll() is None and not partial.exists():
