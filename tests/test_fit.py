@@ -34,6 +34,12 @@ def test_stock_callbacks(tmp_path):
     assert tfrl.load(tmp_path / "best.keras").steps == 72
 
 
+def test_a_stop_as_an_epoch_begins_logs_no_empty_epoch():
+    agent = make("DQN", Chain())
+    stop = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: setattr(agent, "stop_training", epoch == 1))
+    assert agent.fit(Chain(), 30, epoch_steps=5, callbacks=[stop], verbose=0).history["steps"] == [5]
+
+
 def test_episodes_are_counted_exactly_over_several_environments():
     env = SyncVectorEnv([Chain] * 4)
     agent = make("DQN", env)

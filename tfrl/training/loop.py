@@ -84,6 +84,8 @@ def fit(
             until_step = min(last_step, _next_multiple(agent.steps, epoch_steps))
             until_episode = min(last_episode, _next_multiple(agent.episodes, epoch_episodes))
             finished = trainer.play(env, until_step, until_episode, hooks.on_episode_end, hooks.on_block_end)
+            if agent.steps == start_step:
+                break  # Stopped as the epoch began: logging it would repeat the last row.
             reported = finished or reported  # An epoch in which no episode ends repeats the last figures.
             logs = {
                 "steps": agent.steps,
