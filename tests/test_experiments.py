@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,8 @@ def test_plot_groups_runs_that_differ_only_in_seed(cli, tmp_path, x):
     assert "PPO, gamma=0.5 on Price$-v0: interquartile mean 6.5" in output and "mean 10.5" in output
 
 
-def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, monkeypatch):
+@pytest.fixture
+def pretended_training(monkeypatch):
     pytest.importorskip("optuna")
 
     def pretend_to_train(self, folder, steps=None):
@@ -65,6 +67,17 @@ def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, monkeypatch):
         fake_run(folder.path, config.replace(steps=steps), [(steps, score)])
 
     monkeypatch.setattr(Runner, "run", pretend_to_train)
+
+
+def test_a_search_of_format_version_1_continues(cli, pretended_training):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/search", "search")
+    command = "tune ppo CartPole-v1 --preset defaults --steps 60 --rollout-steps 20 --jit-compile false"
+    command += " --test-episodes 1 --validation-episodes 1 --jobs 1 --quiet --out search --trials 2"
+    assert "2 complete" in cli(command)[1]
+    assert [path.name for path in Path("search/trials").iterdir()] == ["1"]
+
+
+def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, pretended_training):
     command = "tune ppo Any-v0 --steps 600 --gamma 0.7 --jobs 1 --quiet --out a?search --trials"
     assert "3 complete, 0 pruned" in cli(command, 3)[1]
     assert "3 complete, 2 pruned" in cli(command, 5)[1]

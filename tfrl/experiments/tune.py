@@ -66,8 +66,10 @@ class _Search:
             direction="maximize",
             pruner=optuna.pruners.MedianPruner(3),
         )
-        task = f"{base.to_toml()}# searched: {sorted(self.space)}"
-        if self.study.user_attrs.get("task", task) != task:
+        searched = f"# searched: {sorted(self.space)}"
+        task = self.study.user_attrs.get("task", base.to_toml() + searched)
+        # Not compared as text, which gains a line whenever a release adds a setting.
+        if RunConfig.parse(task, out / "study.db") != base or not task.endswith(searched):
             raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")
         self.study.set_user_attr("task", task)
         # A trial that a stopped search left behind runs again with the same choices.

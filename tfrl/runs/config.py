@@ -63,13 +63,18 @@ def to_toml(values: Mapping[str, Any]) -> str:
     return tomli_w.dumps({name: _toml_value(value) for name, value in values.items()})
 
 
-def read_toml(file: Path) -> dict[str, Any]:
+def _read_text(file: Path) -> str:
     try:
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _parse_toml(text: str, file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     version = values.pop("format_version", FORMAT_VERSION)
@@ -78,6 +83,10 @@ def read_toml(file: Path) -> dict[str, Any]:
             f"{file} has format version {version}, and this tfrl reads up to {FORMAT_VERSION}. Upgrade tfrl."
         )
     return values
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    return _parse_toml(_read_text(file), file)
 
 
 def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, Any]:
@@ -142,7 +151,12 @@ class RunConfig:
 
     @classmethod
     def read(cls, file: Path) -> "RunConfig":
-        values = read_toml(file)
+        return cls.parse(_read_text(file), file)
+
+    @classmethod
+    def parse(cls, text: str, file: Path) -> "RunConfig":
+        """What `to_toml` wrote, in this release or an earlier one. `file` is for errors."""
+        values = _parse_toml(text, file)
         if not {"algorithm", "env"} <= values.keys():
             raise UsageError(f"{file} names no algorithm and env, so it is no run's configuration.")
         return cls._from_values(algorithm_name(values.pop("algorithm")), values.pop("env"), values)
