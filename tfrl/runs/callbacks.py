@@ -33,10 +33,13 @@ class Validation(keras.callbacks.Callback):
             return
         stop_score = settings.stop_score if settings.steps is None and settings.stop_score is not None else math.inf
         score = logs["val_mean_return"] = self._score(settings.validation_episodes, 0)
+        best = agent.notes["best"]["score"] if "best" in agent.notes else -math.inf
+        # Sooner or later a few episodes are lucky, so more of them decide.
+        if score >= best and settings.rematch_episodes:
+            score = self._score(settings.rematch_episodes, settings.validation_episodes)
         if score >= stop_score and settings.confirm_episodes:
-            # Sooner or later a few episodes are lucky, so more of them decide.
-            score = self._score(settings.confirm_episodes, settings.validation_episodes)
-        if "best" not in agent.notes or score >= agent.notes["best"]["score"]:
+            score = self._score(settings.confirm_episodes, settings.validation_episodes + settings.rematch_episodes)
+        if score >= best:
             agent.notes["best"] = {
                 "score": score,
                 "steps": agent.steps,

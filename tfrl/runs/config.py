@@ -42,6 +42,7 @@ class RunSettings(Checked):
     epoch_episodes: int | None = setting(None, optional(COUNT), "the same, counted in episodes")
     validation_episodes: int = setting(10, COUNT, "greedy episodes after each epoch")
     confirm_episodes: int = setting(100, NATURAL, "fresh episodes that must also reach stop_score")
+    rematch_episodes: int = setting(0, NATURAL, "fresh episodes that decide whether a policy beats the best so far")
     test_episodes: int = setting(100, COUNT, "fresh episodes that score the export")
     eval_envs: int = setting(10, COUNT, "environments that play those episodes together")
     eval_max_steps: int | None = setting(None, optional(COUNT), "cuts those episodes; none: time limit or 10,000")
