@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from tfrl.cli.arguments import Parser, add_setting_flags
 from tfrl.errors import Interrupted
 from tfrl.fields import COUNT, checked, optional
+from tfrl.runs.signals import handling_signals
 
 
 def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
@@ -28,10 +28,5 @@ def parallel_runner(options: argparse.Namespace) -> Iterator[Any]:
     def stop(number: int, _: Any) -> None:
         raise Interrupted("Stopped. Run the same command again to continue.", number)
 
-    with open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner:
-        previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield runner
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    with open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner, handling_signals(stop):
+        yield runner

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -85,11 +86,21 @@ def _run_packed_job(packed: bytes, steps: int | None) -> tuple[bytes, str | None
 
 
 class Runner:
-    """Runs jobs on this machine. Call `run` from up to `width` threads."""
+    """Runs jobs on this machine. Call `run` from the threads of `pool`."""
 
     def __init__(self, width: int | None) -> None:
         self.width = width or usable_cores()
         self.stopping = False
+
+    @contextlib.contextmanager
+    def pool(self) -> Iterator[ThreadPoolExecutor]:
+        """Leaving waits for the jobs, so an exception stops them first."""
+        with ThreadPoolExecutor(self.width) as threads:
+            try:
+                yield threads
+            except BaseException:
+                self.stop()
+                raise
 
     def run(self, folder: RunFolder, steps: int | None = None) -> str | None:
         return "interrupted" if self.stopping else run_job(folder.path, steps, max(1, usable_cores() // self.width))

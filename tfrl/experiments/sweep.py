@@ -41,24 +41,16 @@ def _finish(jobs: list[tuple[RunFolder, RunConfig]], runner: Runner, verbose: in
         rows = folder.metrics()
         return rows[-1]["steps"] / (config.run.steps or config.run.max_steps) if rows else 0.0
 
-    due = [(folder, config) for folder, config in jobs if not (folder.result() and folder.config() == config)]
+    due = [(folder, config) for folder, config in jobs if not folder.has_finished(config)]
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}{postfix}]"
-    with (
-        futures.ThreadPoolExecutor(runner.width) as pool,
-        tqdm(total=len(jobs), bar_format=layout, disable=not verbose) as bar,
-    ):
+    with runner.pool() as pool, tqdm(total=len(jobs), bar_format=layout, disable=not verbose) as bar:
         tasks = {pool.submit(runner.run, folder, config.run.steps): (folder, config) for folder, config in due}
         waiting = set(tasks)
-        try:
-            while waiting:
-                waiting = futures.wait(waiting, timeout=1).not_done
-                bar.n = (
-                    len(jobs) - len(waiting) + sum(min(1, progress(*tasks[task])) for task in waiting if task.running())
-                )
-                bar.set_postfix(failed=sum(task.done() and task.result() is not None for task in tasks))
-        except BaseException:
-            runner.stop()
-            raise
+        while waiting:
+            waiting = futures.wait(waiting, timeout=1).not_done
+            under_way = sum(min(1, progress(*tasks[task])) for task in waiting if task.running())
+            bar.n = len(jobs) - len(waiting) + under_way
+            bar.set_postfix(failed=sum(task.done() and task.result() is not None for task in tasks))
     return {folder.path: task.result() for task, (folder, _) in tasks.items()}
 
 

@@ -129,20 +129,10 @@ def tune(
     with exclusive(out):
         search = _Search(timed, fixed, out, runner)
         done = len(search.finished())
-        with futures.ThreadPoolExecutor(runner.width) as pool:
-            tasks = [pool.submit(search.run_trial) for _ in range(trials - done)]
-            try:
-                for task in tqdm(
-                    futures.as_completed(tasks),
-                    total=max(trials, done),
-                    initial=done,
-                    unit="trial",
-                    disable=not verbose,
-                ):
-                    task.result()
-            except BaseException:
-                runner.stop()
-                raise
+        with runner.pool() as pool:
+            tasks = futures.as_completed([pool.submit(search.run_trial) for _ in range(trials - done)])
+            for task in tqdm(tasks, total=max(trials, done), initial=done, unit="trial", disable=not verbose):
+                task.result()
         outcomes = [trial.user_attrs["outcome"] for trial in search.finished()]
         if "complete" not in outcomes:
             raise TfrlError(f"No trial finished. The last one failed with: {outcomes[-1]}")

@@ -1,11 +1,7 @@
-"""What a run adds to `fit`: choosing the best policy, stopping, checkpoints and signals."""
+"""What a run adds to `fit`: choosing the best policy, stopping, and checkpoints."""
 
-import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -79,23 +75,3 @@ class Checkpoints(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs["seconds"] = self.seconds
-
-
-@contextlib.contextmanager
-def stopping_on_signals(agent: Any) -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM end `fit` between two steps, where the state is whole. Gives the signals received."""
-    received: list[int] = []
-
-    def stop(number: int, _: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-        agent.stop_training = True
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

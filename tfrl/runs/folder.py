@@ -76,6 +76,9 @@ class RunFolder:
         """None until the run has finished."""
         return json.loads(self.result_file.read_bytes()) if self.result_file.exists() else None
 
+    def has_finished(self, config: RunConfig) -> bool:
+        return bool(self.result()) and self.config() == config
+
     def _metric_lines(self) -> list[str]:
         text = self.metrics_file.read_text(encoding="utf-8-sig") if self.metrics_file.exists() else ""
         return text.splitlines(keepends=True)

@@ -15,10 +15,11 @@ from tfrl.envs.group import env_spaces
 from tfrl.envs.make import make_env
 from tfrl.envs.seeds import episode_seed
 from tfrl.errors import Interrupted, NonFiniteError, UsageError
-from tfrl.runs.callbacks import Checkpoints, Validation, stopping_on_signals
+from tfrl.runs.callbacks import Checkpoints, Validation
 from tfrl.runs.config import RunConfig
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import RunFolder, exclusive
+from tfrl.runs.signals import stopping_on_signals
 from tfrl.saving.checkpoint import FILE_NAME
 from tfrl.saving.exported import ExportedPolicy, write_info
 from tfrl.saving.files import write_text
@@ -51,7 +52,7 @@ def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | N
     config = folder.config().replace(**limits)
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(exclusive(folder.path))
-        if folder.result() and config == folder.config():
+        if folder.has_finished(config):
             return folder
         run = _Run(config, cleanup, started)
         agent = tfrl.load(folder.checkpoint) if (folder.checkpoint / FILE_NAME).exists() else run.new_agent()
