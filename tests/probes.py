@@ -131,4 +131,5 @@ class Worker(Chain):
 
 gymnasium.register("Chain-v0", Chain)
 gymnasium.register("Worker-v0", Worker)
+gymnasium.register("Remote-v0", lambda **connection: Chain())
 gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), max_episode_steps=50)

@@ -141,6 +141,22 @@ def test_resume_evaluate_export_and_play(cli, tmp_path):
         assert magic in (tmp_path / name).read_bytes()[:12]
 
 
+def test_every_export_of_a_run_names_its_environment_and_no_credentials(cli, tmp_path):
+    (tmp_path / "remote.toml").write_text(
+        "[env_args]\n"
+        'Password = "hush"\n'
+        'servers = [{url = "sim://me:hush@h@rig:9/a@b", headers = {X-API-Key = "hush", Authorization = "hush", n = 1}}]'
+    )
+    assert cli(f"train dqn probes:Remote-v0 {QUICK} --preset remote.toml --steps 9 --out run")[0] == 0
+    assert cli("export run models")[0] == cli("export run/checkpoint models")[0] == 0
+    (tmp_path / "run/result.json").unlink()
+    assert cli("export run models")[0] == 0
+    for path in ("run/savedmodel", "models/1", "models/2", "models/3"):
+        info = tfrl.ExportedPolicy(path).info
+        assert info["env_id"] == "probes:Remote-v0" and "hush" not in json.dumps(info)
+        assert info["env_args"] == {"servers": [{"url": "sim://rig:9/a@b", "headers": {"n": 1}}]}
+
+
 def test_an_exception_from_the_environment_saves_and_says_how_to_resume(cli, monkeypatch):
     status, _, error = cli(f"train dqn probes:Faulty-v0 {QUICK} --steps 900 --env-args fault=raise --out run")
     assert (

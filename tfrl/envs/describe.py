@@ -1,6 +1,7 @@
 """What an export records about the environment that it was trained on."""
 
 import json
+import re
 from typing import Any
 
 import gymnasium
@@ -9,12 +10,36 @@ from tfrl.envs import atari
 
 _INCIDENTAL_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "render_mode")
 # Arguments that hold credentials must not travel with a model.
-_SECRET_WORDS = ("password", "passwd", "secret", "token", "credential", "api_key", "apikey", "access_key")
+_SECRET_WORDS = (
+    "password",
+    "passwd",
+    "secret",
+    "token",
+    "credential",
+    "api_key",
+    "apikey",
+    "access_key",
+    "authorization",
+)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            name: _without_secrets(member)
+            for name, member in value.items()
+            if not any(word in name.lower().replace("-", "_") for word in _SECRET_WORDS)
+        }
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return _URL_LOGIN.sub("", value) if isinstance(value, str) else value
 
 
 def public_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in arguments.items() if not any(word in name.lower() for word in _SECRET_WORDS)}
-    return json.loads(json.dumps(kept, default=lambda value: f"<{type(value).__name__}>", skipkeys=True))
+    """`arguments` as JSON values, with no credentials at any depth."""
+    text = json.dumps(arguments, default=lambda value: f"<{type(value).__name__}>", skipkeys=True)
+    return _without_secrets(json.loads(text))
 
 
 def env_spec(env: Any) -> Any:

@@ -165,6 +165,10 @@ class RunConfig:
     def values(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm, "env": self.env, **self.run.to_dict(), **self.agent.to_dict()}
 
+    def env_arguments(self) -> dict[str, Any]:
+        """For `make_env`. A spec forgets the id's module, and knows only wrappers that record their arguments."""
+        return {"env_id": self.env, "env_args": self.run.env_args, "wrappers": self.run.wrappers}
+
     def replace(self, **values: Any) -> "RunConfig":
         return self._from_values(self.algorithm, self.env, self.run.to_dict() | self.agent.to_dict() | values)
 

@@ -7,6 +7,7 @@ from typing import Any
 from filelock import FileLock
 
 import tfrl
+from tfrl.envs.describe import public_arguments
 from tfrl.errors import UsageError
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.train import use_best_policy
@@ -18,14 +19,13 @@ def _versions(folder: Path, suffix: str = "") -> list[int]:
     return [int(entry.stem) for entry in folder.glob("*") if entry.stem.isdecimal() and entry.suffix == suffix]
 
 
-def _env_facts(info: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The environment: a run's configuration knows it best."""
+def _env_arguments(info: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The environment of the policy at `path`: its run's configuration knows it best."""
     for run in map(RunFolder, (path, path.absolute().parent)):
         if run.config_file.is_file() and path.absolute() in (
             one.absolute() for one in (run.path, run.checkpoint, run.savedmodel)
         ):
-            config = run.config()
-            return {"env_id": config.env, "env_args": config.run.env_args, "wrappers": config.run.wrappers}
+            return run.config().env_arguments()
     return {name: info[name] for name in ("env_id", "env_args", "wrappers")}
 
 
@@ -40,11 +40,11 @@ def open_policy(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
         agent = tfrl.load(path)
         if run.config_file.exists():
             use_best_policy(agent)
-        return agent, _env_facts(agent.env_info, path)
+        return agent, _env_arguments(agent.env_info, path)
     for export in (path, run.savedmodel, path / str(max(_versions(path), default=1))):
         if info_path(export).exists():
             policy = ExportedPolicy(export)
-            return policy, _env_facts(policy.info, path)
+            return policy, _env_arguments(policy.info, path)
     raise UsageError(f"{path} is no run, checkpoint or export of tfrl.")
 
 
@@ -55,12 +55,11 @@ def publish(source: str | os.PathLike[str], destination: str | os.PathLike[str],
     if that ends in .tflite, and else the next of destination/1.tflite and so on.
     """
     run, target, agent = RunFolder(source), Path(destination), tfrl.load(source)
-    facts: dict[str, Any] = {}
+    facts = public_arguments(_env_arguments(agent.env_info, run.path))
     if run.config_file.exists():
         facts["steps"] = use_best_policy(agent)
         if run.result():
-            info = read_info(run.savedmodel)
-            facts |= {name: info[name] for name in ("env_id", "env_args", "wrappers", "mean_return")}
+            facts["mean_return"] = read_info(run.savedmodel)["mean_return"]
     if target.suffix == ".tflite":
         if target.exists():
             raise UsageError(f"{target} exists. Choose another name, or a folder for numbered files.")

@@ -88,13 +88,7 @@ class _Run:
         self.config, self.settings, self.started = config, config.run, started or time.time()
 
         def make(count: int, workers: bool) -> Any:
-            env = make_env(
-                config.env,
-                num_envs=count,
-                workers=workers,
-                env_args=config.run.env_args,
-                wrappers=config.run.wrappers,
-            )
+            env = make_env(**config.env_arguments(), num_envs=count, workers=workers)
             return cleanup.enter_context(contextlib.closing(env))
 
         self.env = make(config.run.num_envs, config.run.workers)
@@ -144,13 +138,7 @@ class _Run:
 
     def _publish(self, agent: Any, folder: RunFolder, checkpoints: Checkpoints) -> None:
         settings = self.settings
-        # The spec has forgotten the id's module, and knows only wrappers that record their arguments.
-        wrappers = [one if isinstance(one, str) else public_arguments(one) for one in settings.wrappers]
-        facts = {
-            "env_id": self.config.env,
-            "env_args": public_arguments(settings.env_args),
-            "wrappers": wrappers,
-        }
+        facts = public_arguments(self.config.env_arguments())
         agent.export(folder.savedmodel, steps=use_best_policy(agent), mean_return=None, **facts)
         exported = ExportedPolicy(folder.savedmodel)
         test = exported.evaluate(
