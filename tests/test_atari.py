@@ -1,6 +1,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from kit import action_space, agents, assert_same_weights, make
 from probes import Wander
@@ -39,7 +40,9 @@ def test_the_article_run_reports_and_exports_raw_frames(cli, tmp_path):
     assert events.Graph().node
     tags = set(events.Tags()["tensors"])
     assert {"loss", "episode/score", "episode/replay_size"} <= tags
-    assert sum(tag.startswith("activations/") for tag in tags) == 5
+    histograms = [tf.make_ndarray(events.Tensors(tag)[0].tensor_proto) for tag in tags if "activations/" in tag]
+    units = [9, 128, 11 * 10 * 64, 11 * 10 * 64, 22 * 20 * 32]
+    assert sorted(buckets[:, 2].sum() / 32 for buckets in histograms) == units
     counts = [
         np.frombuffer(events.Tensors(f"episode/action_{index}")[0].tensor_proto.tensor_content, np.float32)
         for index in range(9)

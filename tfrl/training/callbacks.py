@@ -12,6 +12,8 @@ from tqdm.auto import tqdm
 from tfrl.envs.collector import Episode
 from tfrl.models.encoder import leaf_specs
 
+_HISTOGRAM_ROWS = 32
+
 
 class ProgressBar(keras.callbacks.Callback):
     """What `fit(verbose=1)` shows."""
@@ -92,11 +94,16 @@ class DetailedReport(ScalarReport):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._activations is not None:
-            encoder = self.model.encoder
-            encoded = encoder.encode(
-                encoder.compact([tf.constant(leaf) for leaf in self.model.trainer.collector.observed.leaves])
-            )
+            encoded = self.model.encoder.encode(self._stored_observations())
             with self._writer.as_default(step=self.model.steps):
                 for name, values in self._activations(keras.tree.flatten(encoded)).items():
                     tf.summary.histogram(f"activations/{name}", values)
         super().on_epoch_end(epoch, logs)
+
+    def _stored_observations(self) -> list[tf.Tensor]:
+        """A spread from the replay if there is one: after a whole episode, the current one is always the start."""
+        agent = self.model
+        if not (replay := getattr(agent, "replay", None)):
+            return agent.encoder.compact([tf.constant(leaf) for leaf in agent.trainer.collector.observed.leaves])
+        rows = np.linspace(0, len(replay) - 1, _HISTOGRAM_ROWS, dtype=np.int32)
+        return replay.gather(replay.tensors(), tf.constant(rows), agent.gamma, 1).observations
