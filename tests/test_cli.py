@@ -157,6 +157,12 @@ def test_every_export_of_a_run_names_its_environment_and_no_credentials(cli, tmp
         assert info["env_args"] == {"servers": [{"url": "sim://rig:9/a@b", "headers": {"n": 1}}]}
 
 
+def test_resuming_with_one_environment_argument_keeps_the_others(cli):
+    assert cli(f"train dqn probes:Remote-v0 {QUICK} --steps 9 --env-args host=old level=3 --out run")[0] == 0
+    assert cli("train --resume run --steps 12 --env-args host=new --quiet")[0] == 0
+    assert RunFolder("run").config().run.env_args == {"host": "new", "level": 3}
+
+
 def test_an_exception_from_the_environment_saves_and_says_how_to_resume(cli, monkeypatch):
     status, _, error = cli(f"train dqn probes:Faulty-v0 {QUICK} --steps 900 --env-args fault=raise --out run")
     assert (

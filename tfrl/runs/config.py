@@ -110,6 +110,12 @@ def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, An
     return {}
 
 
+def _overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changing one of the environment's arguments keeps the others."""
+    old, new = values.get("env_args"), changes.get("env_args")
+    return values | changes | ({"env_args": old | new} if isinstance(old, dict) and isinstance(new, dict) else {})
+
+
 def algorithm_name(name: str) -> str:
     if name.lower() not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS)
@@ -131,10 +137,7 @@ class RunConfig:
         values.pop("env", None)
         if (named := values.pop("algorithm", algorithm)) != algorithm:
             raise UsageError(f"The preset {preset} is for {named}, not {algorithm}.")
-        if isinstance(values.get("env_args"), dict) and isinstance(overrides.get("env_args"), dict):
-            overrides["env_args"] = values["env_args"] | overrides["env_args"]
-        settings = ALGORITHMS[algorithm]
-        return cls._from_values(algorithm, env, values | settings.with_implied(overrides))
+        return cls._from_values(algorithm, env, _overridden(values, ALGORITHMS[algorithm].with_implied(overrides)))
 
     @classmethod
     def _from_values(cls, algorithm: str, env: str, values: Mapping[str, Any]) -> "RunConfig":
@@ -170,7 +173,8 @@ class RunConfig:
         return {"env_id": self.env, "env_args": self.run.env_args, "wrappers": self.run.wrappers}
 
     def replace(self, **values: Any) -> "RunConfig":
-        return self._from_values(self.algorithm, self.env, self.run.to_dict() | self.agent.to_dict() | values)
+        current = self.run.to_dict() | self.agent.to_dict()
+        return self._from_values(self.algorithm, self.env, _overridden(current, values))
 
     def to_toml(self) -> str:
         return to_toml({"format_version": FORMAT_VERSION, **self.values()})
