@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from kit import action_space, agents, assert_same_weights, make
+from kit import action_space, agents, assert_same_weights, make, python
 from probes import Wander
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -53,6 +53,15 @@ def test_the_article_run_reports_and_exports_raw_frames(cli, tmp_path):
     assert exported.info["inputs"] == {"observation": {"dtype": "uint8", "shape": [None, 210, 160, 3]}}
     replay = tfrl.load(tmp_path / "run").replay
     assert replay.nbytes / len(replay) < 1.1 * 88 * 80
+
+
+@pytest.mark.parametrize("command", ["evaluate --episodes 1", "play --out game.gif"])
+def test_a_command_on_a_game_prints_only_its_result(command, tmp_path):
+    env = tfrl.make_env("MsPacman-v0", env_args={"obs_type": "ram"})
+    agent = make("DQN", env)
+    agent.export(tmp_path / "policy", env_id="MsPacman-v0", env_args={"obs_type": "ram"})
+    result = python("-m", "tfrl", *command.split(), "policy", "--max-steps", 3, cwd=tmp_path, check=True)
+    assert result.stdout.startswith("Mean return 0.0") and not result.stderr
 
 
 def test_games_give_raw_scores_sticky_actions_and_one_frame_skip():

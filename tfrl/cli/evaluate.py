@@ -1,5 +1,6 @@
 """Scores a policy on greedy episodes. A run is scored by its best policy, a checkpoint by its latest."""
 
+import argparse
 import contextlib
 
 from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
@@ -12,6 +13,10 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--num-envs", type=int, default=10, help="episodes played together [%(default)s]")
     options = parser.parse(arguments)
     start_tensorflow()
+    _evaluate(options)
+
+
+def _evaluate(options: argparse.Namespace) -> None:
     from tfrl import make_env
     from tfrl.runs.policies import open_policy
 

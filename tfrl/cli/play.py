@@ -1,5 +1,6 @@
 """Shows a policy in a window, or records it."""
 
+import argparse
 import os
 from pathlib import Path
 
@@ -18,6 +19,10 @@ def run(arguments: list[str]) -> None:
     if options.out:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Recording needs no display.
     start_tensorflow()
+    _play(options)
+
+
+def _play(options: argparse.Namespace) -> None:
     from tfrl.envs.watch import watched_env
     from tfrl.runs.policies import open_policy
 
