@@ -1,4 +1,4 @@
-"""The mean score of uniformly random actions over 30 whole games: random_player.py ENV_ID..."""
+"""Mean scores over 30 whole games of players that ignore the screen: random_player.py ENV_ID..."""
 
 import sys
 
@@ -10,9 +10,17 @@ from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import ObservationLayout
 from tfrl.training.evaluation import evaluate
 
-for env_id in sys.argv[1:]:
-    env, random = tfrl.make_env(env_id, num_envs=10), np.random.default_rng(0)
+
+def score(env, allowed, seed=0):
+    """Plays uniformly among the actions `allowed`."""
     observation_space, action_space = env_spaces(env)
-    layouts = ObservationLayout(observation_space), ActionLayout(action_space)
-    result = evaluate(lambda _, n=action_space.n, random=random: random.integers(n, size=10), env, layouts, 30, 0, None)
-    print(f"{env_id}: {result.mean_return:.1f}")
+    layouts, random = (ObservationLayout(observation_space), ActionLayout(action_space)), np.random.default_rng(0)
+    return evaluate(lambda _: random.choice(allowed, env.num_envs), env, layouts, 30, seed, None).mean_return
+
+
+for env_id in sys.argv[1:]:
+    env = tfrl.make_env(env_id, num_envs=10)
+    actions = range(env.single_action_space.n)
+    # Chosen on other games than it is scored on, like a run's best policy.
+    best = max(actions, key=lambda action, env=env: score(env, [action], seed=1_000))
+    print(f"{env_id}: random {score(env, actions):.1f}; always action {best}, the best: {score(env, [best]):.1f}")
