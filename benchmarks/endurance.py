@@ -62,12 +62,12 @@ def memory():
     env = gymnasium.make("CartPole-v1")
     agent = tfrl.DQN(env.observation_space, env.action_space, seed=0, gradient_steps=4)
     agent.fit(env, 200_000, verbose=0)
-    block = agent.trainer.block
+    block = agent.trainer.learner.block
     for _ in range(5):
         slowest = min(agent.fit(env, 400_000, epoch_steps=5_000, verbose=0).history["steps_per_second"])
         print(
             f"{agent.steps:,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB, "
-            f"slowest epoch {5_000 / slowest:.2f} s, same trace: {agent.trainer.block is block}",
+            f"slowest epoch {5_000 / slowest:.2f} s, same trace: {agent.trainer.learner.block is block}",
             flush=True,
         )
 

@@ -98,7 +98,7 @@ def test_xla_and_eager_make_the_same_updates(name):
 
     compiled, eager = train(jit_compile="auto"), train(run_eagerly=True)
     assert compiled.updates
-    assert compiled.trainer.block.mode == ("graph" if name == "REINFORCE" else "xla block")
+    assert compiled.trainer.learner.block.mode == ("graph" if name == "REINFORCE" else "xla block")
     assert_same_weights(compiled, eager, 2e-5)
 
 

@@ -18,7 +18,7 @@ def test_a_subclass_trains_compiled_saves_loads_and_exports(name, tmp_path):
     env = Match(spaces.Discrete(3), [2, 0])
     agent = runpy.run_path(ROOT / "examples" / f"{name}.py")["make_agent"](env, seed=0, **REPLAY)
     agent.fit(env, 400, verbose=0)
-    assert agent.trainer.block.mode == "xla block"
+    assert agent.trainer.learner.block.mode == "xla block"
     agent.save(tmp_path)
     restored = tfrl.load(tmp_path)
     assert type(restored) is type(agent)

@@ -125,7 +125,7 @@ def test_the_path_taken_on_a_gpu_machine_makes_the_same_updates(monkeypatch):
     for module in ("calls", "block"):
         monkeypatch.setattr(f"tfrl.compiled.{module}.has_gpu", lambda: True)
     carded.fit(Wander(), 40, verbose=0)
-    assert carded.trainer.block.mode == "xla step"
+    assert carded.trainer.learner.block.mode == "xla step"
     assert_same_weights(usual, carded, 1e-5)
 
 
@@ -185,10 +185,10 @@ def test_nothing_is_traced_or_compiled_again(name):
     env = Wander()
     agent = make(name, env, jit_compile=True)
     agent.fit(env, 100, verbose=0)
-    block, times = agent.trainer.block, []
+    block, times = agent.trainer.learner.block, []
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: times.append(time.process_time()))
     agent.fit(env, 600, epoch_steps=100, callbacks=[clock], verbose=0)
-    assert agent.trainer.block is block
+    assert agent.trainer.learner.block is block
     # XLA has no public counter, but one compilation takes a good part of a second.
     assert len(times) > 8 and np.sort(np.diff(times))[-2] < 0.1
 

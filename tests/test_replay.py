@@ -112,7 +112,7 @@ def test_prioritized_replay_is_compiled_and_ranks_only_stored_rows(shape):
     env = Wander(spaces.Box(0, 255, shape, np.uint8))
     agent = make("DQN", env, prioritized=True, jit_compile="auto")
     agent.fit(env, 64, verbose=0)
-    assert agent.trainer.block.mode == ("xla block" if len(shape) == 1 else "xla step")
+    assert agent.trainer.learner.block.mode == ("xla block" if len(shape) == 1 else "xla step")
     leaves = agent.priorities.variables[0].numpy().ravel()
     assert leaves[:64].all() and not leaves[64:].any()
     assert len(np.unique(leaves)) > 20

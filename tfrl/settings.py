@@ -59,6 +59,7 @@ class OffPolicySettings(AgentSettings):
     n_step: int = setting(3, number(1, 100, whole=True), "rewards summed before the bootstrap")
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
     gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none means train_every")
+    overlap_updates: bool = setting(True, SWITCH, "with convolutions, steps the environment while a block runs")
     tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
     priority_exponent: float = setting(0.6, FRACTION, "0 samples uniformly, 1 in proportion to the error")

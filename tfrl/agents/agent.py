@@ -64,7 +64,7 @@ class Agent(Parts, metaclass=_KeepsArguments):
                     "set_weights(old.get_weights()); for the learning rate, set agent.optimizer.learning_rate."
                 )
             if not self.settings.run_eagerly and known.get(name) is not value:
-                self.trainer.forget_traces()
+                self.trainer.learner.forget_traces()
         super().__setattr__(name, value)
 
     @property
@@ -80,7 +80,7 @@ class Agent(Parts, metaclass=_KeepsArguments):
     @property
     def updates(self) -> int:
         """Gradient updates so far; likewise a tensor in a compiled hook."""
-        return self.trainer.updates if tf.executing_eagerly() else self.clock.update - 1
+        return self.trainer.learner.updates if tf.executing_eagerly() else self.clock.update - 1
 
     @property
     def layers(self) -> list[keras.Layer]:
@@ -142,9 +142,9 @@ class Agent(Parts, metaclass=_KeepsArguments):
         An episode is cut at `max_steps`: by default the environment's time limit, or 10,000 if it has none.
         """
         self.trainer.collector.release(env)
-        self.trainer.actor.stale = True
+        self.trainer.learner.actor.stale = True
         result = evaluation.evaluate(
-            self.trainer.actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps
+            self.trainer.learner.actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps
         )
         self._last_score = self._policy_checksum(), result.mean_return
         return result
@@ -162,15 +162,15 @@ class Agent(Parts, metaclass=_KeepsArguments):
             raise UsageError(
                 f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
             )
-        self.trainer.actor.notice_changes()
-        return self.trainer.actor.greedy(
+        self.trainer.learner.actor.notice_changes()
+        return self.trainer.learner.actor.greedy(
             Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask))
         )
 
     def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
         """The action for one raw observation: greedy, or as in training."""
         observed = self._observed(observation, action_mask)
-        actor = self.trainer.actor
+        actor = self.trainer.learner.actor
         actor.notice_changes()
         return (self.trainer.act(observed) if explore else actor.greedy(observed))[0]
 
@@ -252,7 +252,7 @@ class Agent(Parts, metaclass=_KeepsArguments):
             program,
             step,
             inputs,
-            self.trainer.actor.weights,
+            self.trainer.learner.actor.weights,
             eager=self.settings.run_eagerly,
             jit=self.settings.jit_compile,
             autograph=not type(self).__module__.startswith("tfrl."),

@@ -57,8 +57,8 @@ class OffPolicyAgent(Agent):
         trainer.normalizer.update(stored.before.leaves)
         if trainer.steps > self.settings.learning_starts:
             trainer.random.random(out=self._draws.array)
-            self._counts.array[:] = trainer.steps, trainer.updates, self.replay.count
-            trainer.run_block(self._tensors, len(self._draws.array))
+            self._counts.array[:] = trainer.steps, trainer.learner.updates, self.replay.count
+            trainer.learner.run_block(self._tensors, len(self._draws.array), may_overlap=self.settings.overlap_updates)
 
     def _keep_masks(self) -> None:
         self.replay.keep_masks()

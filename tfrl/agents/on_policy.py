@@ -94,7 +94,7 @@ class OnPolicyAgent(Agent):
         rewards = self._scaler.scale(new) if self.settings.normalize_rewards else new.rewards
         discounts = self.settings.gamma * ~new.terminated
         arrays = [
-            np.array([trainer.steps, trainer.updates]),
+            np.array([trainer.steps, trainer.learner.updates]),
             new.actions,
             np.float32(rewards),
             np.float32(discounts),
@@ -115,7 +115,7 @@ class OnPolicyAgent(Agent):
                 np.tile(np.arange(rows, dtype=np.int32), (self.settings.epochs, 1)), axis=1
             )
             arrays.append(shuffled[:, : rows - rows % size].reshape(updates, size))
-        trainer.run_block(list(map(tf.constant, arrays)), updates)
+        trainer.learner.run_block(list(map(tf.constant, arrays)), updates)
         # Afterwards, so that learning sees observations as acting did.
         trainer.normalizer.update(new.before.leaves)
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.compiled import litert
-from tfrl.compiled.calls import has_convolution, needs_python, operations
+from tfrl.compiled.calls import compile_call, has_convolution, needs_python, operations
 from tfrl.models.encoder import leaf_specs
 from tfrl.models.policy import Policy
 from tfrl.spaces.observations import Observed
@@ -32,8 +32,9 @@ class Actor:
         self._loaded: list[tuple[Any, list[int]]] = []  # Each interpreter's setter, and its weights' indices.
         self._graph = tf.function(self._choose, autograph=False)
         kinds = set() if eager else operations(self._graph.get_concrete_function(self._specs(False)))
-        self._jit = bool(jit) and has_convolution(kinds) and not needs_python(kinds)
-        convertible = not (eager or has_convolution(kinds) or needs_python(kinds))
+        self.convolves = has_convolution(kinds)
+        self._jit = bool(jit) and self.convolves and not needs_python(kinds)
+        convertible = not (eager or self.convolves or needs_python(kinds))
         convertible &= all(weight.dtype == "float32" for weight in policy.weights)
         # The variables that LiteRT holds copies of.
         self.weights = list(policy.weights) if convertible else []
@@ -110,21 +111,23 @@ class Actor:
         actions = self._policy.head.choose(self._policy.outputs(inputs[:count]), masks, noise)
         return self._policy.to_env(actions), actions
 
+    def _choose_eagerly(self, inputs: list[np.ndarray]) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._choose([tf.constant(array) for array in inputs])
+
     def _make_runner(self, size: int, masked: bool) -> Runner:
         function: Any
         if self._eager:
-            function = self._choose
+            function = self._choose_eagerly
         elif len(self._runners) >= MOST_SIZES:
             function = self._graph.get_concrete_function(self._specs(masked))
         elif self.weights and (runner := self._litert_runner(size, masked)):
             self._runners[size, not masked] = runner
             return runner
         else:
-            compiled = tf.function(self._choose, jit_compile=self._jit, autograph=False)
-            function = compiled.get_concrete_function(self._specs(masked, size))
+            function = compile_call(lambda *inputs: self._choose(list(inputs)), self._specs(masked, size), self._jit)
 
         def run(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-            env_actions, actions = function([tf.constant(array) for array in inputs])
+            env_actions, actions = function(inputs)
             return env_actions.numpy(), actions.numpy()
 
         if len(self._runners) < MOST_SIZES:

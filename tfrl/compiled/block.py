@@ -44,7 +44,7 @@ class Block:
         self._compiled_step = tf.function(lambda batch: self._traced(batch), jit_compile=True, autograph=False)
         # "eager", "graph", "xla step" (a graph loop around it) or "xla block".
         self.mode = "eager" if eager else ""
-        self._call: Callable[[list[Any]], Any] = lambda tensors: self._run(*tensors).numpy()
+        self._call: Callable[[list[Any]], Any] = lambda tensors: self._run(*tensors)
         if not eager:
             self._fixed_shapes = all(spec.shape.is_fully_defined() for spec in inputs.values())
             traced = tf.function(self._run, autograph=False)
@@ -53,12 +53,12 @@ class Block:
 
     def __call__(self, tensors: list[Any]) -> tuple[np.ndarray, np.ndarray]:
         """The mean logs and the flattened `outputs`, given the inputs in their order."""
-        results = self._call(tensors)
+        results = self._call(tensors)[0].numpy()
         return results[: len(self.log_names)], results[len(self.log_names) :]
 
-    def _run(self, *tensors: tf.Tensor) -> tf.Tensor:
+    def _run(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         logs = self._program(dict(zip(self._names, tensors)), self)
-        return tf.concat([logs, *(tf.reshape(variable, [-1]) for variable in self._outputs)], 0)
+        return [tf.concat([logs, *(tf.reshape(variable, [-1]) for variable in self._outputs)], 0)]
 
     def _step(self, batch: Batch) -> tf.Tensor:
         logs = self._train(batch)

@@ -1,6 +1,6 @@
 """Choosing what XLA compiles, and calling it with little overhead."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,14 +26,14 @@ def needs_python(kinds: Iterable[str]) -> bool:
 
 
 def compile_call(
-    function: Callable[..., tf.Tensor], specs: list[tf.TensorSpec], jit: bool
-) -> Callable[[list[Any]], Any]:
-    """Traces `function` once. The result takes a list of tensors and returns an array."""
+    function: Callable[..., Sequence[tf.Tensor]], specs: list[tf.TensorSpec], jit: bool
+) -> Callable[[list[Any]], Sequence[tf.Tensor]]:
+    """Traces `function` once. The result takes its arguments as a list, and does not check them."""
     inner = tf.function(function, jit_compile=jit, autograph=False)
     if has_gpu():
         # The raw operation would run on the card and copy every argument there, the replay too.
         placed = inner.get_concrete_function(*specs)
-        return lambda tensors: placed(*tensors).numpy()
+        return lambda tensors: placed(*tensors)
 
     # The raw operation skips tf.function's argument binding. It ignores jit_compile on the outermost function.
     concrete = (tf.function(lambda *args: inner(*args), autograph=False) if jit else inner).get_concrete_function(
@@ -42,9 +42,9 @@ def compile_call(
     captured, types = concrete.captured_inputs, [output.dtype for output in concrete.outputs]
     executor = "SINGLE_THREADED_EXECUTOR" if jit else ""
 
-    def call(tensors: list[Any]) -> Any:
+    def call(tensors: list[Any]) -> Sequence[tf.Tensor]:
         return tf.raw_ops.StatefulPartitionedCall(
             args=tensors + captured, Tout=types, f=concrete, executor_type=executor
-        )[0].numpy()
+        )
 
     return call

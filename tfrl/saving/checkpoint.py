@@ -133,7 +133,7 @@ def _restore_variables(agent: "Agent", saved: dict[str, list[Any]]) -> None:
         return [tuple(one.shape) for one in groups.get(name, [])]
 
     if any(not getattr(member, "built", True) for _, member in components(agent)) and agent.updates:
-        _ = agent.trainer.block  # Tracing builds what a subclass left for its first update.
+        _ = agent.trainer.learner.block  # Tracing builds what a subclass left for its first update.
     variables = variables_by_attribute(agent)
     for name in variables.keys() | saved.keys():
         if not agent.updates and outline(variables, name) == outline(saved, name)[: len(variables.get(name, []))]:

@@ -92,7 +92,8 @@ def fit(
                 "episodes": agent.episodes,
                 "updates": agent.updates,
                 **_episode_logs(reported),
-                **trainer.pop_logs(),
+                **trainer.learner.pop_logs(),
+                **agent.exploration.logs(agent.steps),
                 "steps_per_second": (agent.steps - start_step) / (time.perf_counter() - start_time),
             }
             if validation_env is not None:

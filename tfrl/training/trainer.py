@@ -9,15 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.compiled.actor import Actor
-from tfrl.compiled.block import Block
 from tfrl.envs import atari
 from tfrl.envs.collector import Collector, Episode, require_finite
 from tfrl.envs.transitions import Transitions, concatenate
-from tfrl.errors import NonFiniteError
 from tfrl.math.rewards import REWARD_TRANSFORMS
 from tfrl.models.encoder import Normalizer, leaf_specs
 from tfrl.saving.tracking import variables_by_attribute
 from tfrl.spaces.observations import Observed
+from tfrl.training.learner import Learner
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import Agent
@@ -34,37 +33,17 @@ class Trainer:
         self.random = np.random.default_rng(seed)
         self.collector = Collector(agent.observations, agent.actions, seed)
         self.normalizer = Normalizer(agent.encoder)
-        self.steps = self.episodes = self.updates = self.epochs = 0
+        self.learner = Learner(agent)
+        self.steps = self.episodes = self.epochs = 0
         self.num_envs = 1
         self.masked = False
         self.pending: list[Transitions] = []  # Counted in `steps`, not yet learned from.
         self._surplus: Transitions | None = None  # Taken by a vector environment beyond what `fit` asked for.
         self._proposed: tuple[np.ndarray, np.ndarray] | None = None  # The last exploring `act`'s actions.
         self._expected: list[np.ndarray] | None = None  # What the next `observe` starts from, if mid-episode.
-        self._on_block_end: Sequence[Callable[..., None]] = ()
-        self._log_sums: Any = 0.0
-        self._blocks = 0
         self._trainable: list[bool] = []  # Freezing a layer between calls needs a new trace.
-        self._actor: Actor | None = None
-        self._block: Block | None = None
         specs = [leaf_specs(agent.observations.leaves)]
         self._compact = tf.function(agent.encoder.compact, input_signature=specs, autograph=False)
-
-    @property
-    def actor(self) -> Actor:
-        if self._actor is None:
-            settings = self._agent.settings
-            self._actor = Actor(self._agent.policy, eager=settings.run_eagerly, jit=settings.jit_compile)
-        return self._actor
-
-    @property
-    def block(self) -> Block:
-        if self._block is None:
-            self._block = self._agent._make_block()
-        return self._block
-
-    def forget_traces(self) -> None:
-        self._block, self._log_sums, self._blocks = None, 0.0, 0
 
     def attach(self, env: Any) -> None:
         """Checks `env` and traces the update, so that mistakes show before training starts."""
@@ -79,16 +58,16 @@ class Trainer:
         trainable = [variable.trainable for group in variables_by_attribute(self._agent).values() for variable in group]
         if (self.num_envs, self._trainable) != (self.collector.envs.count, trainable):
             self.num_envs, self._trainable = self.collector.envs.count, trainable
-            self.forget_traces()
+            self.learner.forget_traces()
         if self.collector.observed.masks is not None:
             self._use_masks()
-        _ = self.block
+        _ = self.learner.block
 
     def _use_masks(self) -> None:
         if not self.masked:
             self.masked = True
             self._agent._keep_masks()
-            self.forget_traces()
+            self.learner.forget_traces()
 
     def play(
         self,
@@ -99,24 +78,25 @@ class Trainer:
         on_block_end: Sequence[Callable[..., None]],
     ) -> list[Episode]:
         """Trains until either count is reached, and returns the episodes that ended."""
-        agent, collector, finished = self._agent, self.collector, []
+        agent, collector, learner, finished = self._agent, self.collector, self.learner, []
         collector.attach(env, self.steps)
-        self.actor.stale, self._on_block_end, self._expected = True, on_block_end, None
-        while self.steps < until_step and self.episodes < until_episode and not agent.stop_training:
-            if (new := self._surplus) is None:
-                env_actions, actions = self.explore(collector.observed, collector.first)
-                new = collector.step(env_actions, actions, self.steps)
-            self._surplus = None
-            if self.steps + len(new.envs) > until_step or (collector.finished and until_episode < math.inf):
-                new = self._hold_surplus(new, until_step - self.steps, until_episode - self.episodes)
-            self.record(new)
-            # The collector may be ahead by episodes that ended in the surplus.
-            while collector.finished and len(collector.finished) > self._ended_in_surplus():
-                finished.append(collector.finished.pop(0))
-                self.episodes += 1
-                for callback in on_episode_end:
-                    callback(finished[-1])
-        self._on_block_end = ()
+        actor, self._expected = learner.actor, None
+        with learner.fitting(on_block_end):
+            while self.steps < until_step and self.episodes < until_episode and not agent.stop_training:
+                if (new := self._surplus) is None:
+                    actions = self.explore(learner.overlapping or actor, collector.observed, collector.first)
+                    new = collector.step(*actions, self.steps)
+                self._surplus = None
+                if self.steps + len(new.envs) > until_step or (collector.finished and until_episode < math.inf):
+                    new = self._hold_surplus(new, until_step - self.steps, until_episode - self.episodes)
+                self.record(new)
+                # The collector may be ahead by episodes that ended in the surplus.
+                while collector.finished and len(collector.finished) > self._ended_in_surplus():
+                    finished.append(collector.finished.pop(0))
+                    self.episodes += 1
+                    for callback in on_episode_end:
+                        learner.wait()
+                        callback(finished[-1])
         collector.detach()
         return finished
 
@@ -131,16 +111,15 @@ class Trainer:
         self._surplus = new.select(slice(keep, None))
         return new.select(slice(keep))
 
-    def explore(self, observed: Observed, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def explore(self, actor: Actor, observed: Observed, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         agent = self._agent
-        actor = self._actor or self.actor
         if self.steps < agent._random_steps:
             return actor.place(self.random.uniform(-1, 1, (len(first), agent.actions.size)).astype(np.float32))
         return actor(observed, agent.exploration.next(self.random, self.steps, first, actor.noise_size))
 
     def act(self, observed: Observed) -> np.ndarray:
         """One exploring action for a program that owns the loop."""
-        self._proposed = self.explore(observed, np.array([self._expected is None]))
+        self._proposed = self.explore(self.learner.actor, observed, np.array([self._expected is None]))
         return self._proposed[0].copy()
 
     def observe(
@@ -175,6 +154,7 @@ class Trainer:
             self.pending.append(new if whole else new.select(slice(int(due))))
             self.steps += int(due)
             gathered, self.pending = concatenate(self.pending), []
+            self.learner.wait()
             agent._learn(gathered)
             if whole:
                 return
@@ -192,32 +172,9 @@ class Trainer:
         before, after = np.split(both[0].numpy(), 2)
         return new._replace(before=new.before._replace(leaves=[before]), after=new.after._replace(leaves=[after]))
 
-    def run_block(self, tensors: list[Any], updates: int) -> None:
-        block = self.block
-        logs, weights = block(tensors)
-        self.updates += updates
-        self.actor.load(weights)
-        for name, value in zip(block.log_names, values := logs.tolist()):
-            if "loss" in name and not math.isfinite(value):
-                raise NonFiniteError(
-                    f"NaN or infinity in {name} at step {self.steps} (update {self.updates}). Go back to the last "
-                    "checkpoint; a lower learning_rate, max_gradient_norm or smaller rewards may help."
-                )
-        self._log_sums, self._blocks = self._log_sums + logs, self._blocks + 1
-        for callback in self._on_block_end:
-            callback(self.updates, dict(zip(block.log_names, values)))
-            self.actor.notice_changes()
-
-    def pop_logs(self) -> dict[str, float]:
-        """Means since the last call. Every key is there from the start, as CSVLogger needs."""
-        names = self.block.log_names
-        means = (self._log_sums / self._blocks).tolist() if self._blocks else [math.nan] * len(names)
-        self._log_sums, self._blocks = 0.0, 0
-        return dict(zip(names, means)) | self._agent.exploration.logs(self.steps)
-
     def get_state(self) -> dict[str, Any]:
         return {
-            "counts": [self.steps, self.episodes, self.updates, self.epochs, self.num_envs],
+            "counts": [self.steps, self.episodes, self.learner.updates, self.epochs, self.num_envs],
             "masked": self.masked,
             "random": self.random.bit_generator.state,
             "collector": self.collector.get_state(),
@@ -227,10 +184,11 @@ class Trainer:
             "surplus": self._surplus and self._surplus.get_state(),
             "proposed": self._proposed,
             "expected": self._expected,
+            "lagging_weights": self.learner.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.steps, self.episodes, self.updates, self.epochs, self.num_envs = state["counts"]
+        self.steps, self.episodes, self.learner.updates, self.epochs, self.num_envs = state["counts"]
         self._proposed, self._expected = state["proposed"], state["expected"]
         if state["masked"]:
             self._use_masks()
@@ -241,4 +199,5 @@ class Trainer:
             moments.set_state(state["moments"][name])
         self.pending = [Transitions.from_state(state["pending"])] if state["pending"] else []
         self._surplus = state["surplus"] and Transitions.from_state(state["surplus"])
-        self.forget_traces()
+        self.learner.set_state(state.get("lagging_weights"))  # 0.1.0 wrote none.
+        self.learner.forget_traces()

@@ -1,0 +1,121 @@
+import threading
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from kit import ROOT, assert_same_weights, make
+from probes import Wander
+
+import tfrl
+
+IMAGES = spaces.Box(0, 255, (6, 6, 1), np.uint8)
+
+
+class Recorded(gymnasium.Wrapper):
+    """Keeps its actions, and calls `on_step` with their count."""
+
+    def __init__(self, on_step=lambda count: None):
+        super().__init__(Wander(IMAGES, spaces.Discrete(8)))
+        self.actions, self.on_step = [], on_step
+
+    def step(self, action):
+        self.actions.append(int(action))
+        self.on_step(len(self.actions))
+        return self.env.step(action)
+
+
+class Counting(tfrl.DQN):
+    """Its best action is the number of updates so far. Each comes after two steps, and first calls `pause`."""
+
+    def __init__(self, pause=lambda: None, **settings):
+        layers = [keras.layers.Conv2D(8, 6, kernel_initializer="zeros"), keras.layers.Flatten()]
+        settings |= {"epsilon": 0.0, "learning_starts": 0, "train_every": 2, "gradient_steps": 1, "seed": 0}
+        super().__init__(IMAGES, spaces.Discrete(8), q_network=keras.Sequential(layers), **settings)
+        self._pause = pause
+
+    def train_step(self, batch):
+        with tf.control_dependencies([tf.numpy_function(lambda: bool(self._pause()), [], tf.bool)]):
+            self.q_network.weights[1].assign(tf.one_hot(self.clock.update, 8))
+        return {"loss": tf.cast(self.clock.update, tf.float32)}
+
+
+@pytest.mark.parametrize(
+    ("overlap", "actions"), [(True, [0, 0, 0, 0, 1, 1, 2, 2, 3]), (False, [0, 0, 1, 1, 2, 2, 3, 3, 4])]
+)
+def test_fit_explores_exactly_one_block_behind(overlap, actions):
+    agent, env = Counting(overlap_updates=overlap), Recorded()
+    assert agent.fit(env, 9, epoch_steps=5, verbose=0).history["loss"] == [1.5, 3.5]
+    assert env.actions == actions
+    assert agent.act(IMAGES.sample()) == agent.act(IMAGES.sample(), explore=True) == 4
+
+
+def test_the_environment_steps_while_an_update_runs():
+    stepped, waits = threading.Event(), []
+    agent = Counting(lambda: waits.append(stepped.wait(20)))
+    agent.fit(Recorded(lambda count: count == 4 and stepped.set()), 4, verbose=0)
+    assert waits == [True, True]
+
+
+def slowly():
+    threading.Event().wait(0.05)
+
+
+def test_callbacks_and_the_agents_methods_never_see_a_running_block():
+    agent, seen = Counting(slowly), []
+
+    def look(*_):
+        seen.append((agent.q_network.weights[1].numpy().argmax(), agent.steps // 2))
+
+    episodes = keras.callbacks.Callback()
+    episodes.on_episode_end = look
+    agent.fit(Recorded(), 12, callbacks=[episodes], verbose=0)
+    agent.fit(Recorded(), 3, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=look)], verbose=0)
+    assert len(seen) >= 2 and all(best == updates for best, updates in seen)
+
+    # An opponent inside the environment, as in self-play.
+    agent, replies = Counting(slowly), []
+    agent.fit(Recorded(lambda _: replies.append(agent.act(IMAGES.sample()))), 6, verbose=0)
+    assert replies == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_failing_environment_leaves_no_block_running():
+    agent = Counting(slowly)
+    with pytest.raises(ZeroDivisionError):
+        agent.fit(Recorded(lambda count: 1 / (count - 3)), 9, verbose=0)
+    assert agent.q_network.weights[1].numpy().argmax() == agent.updates == 1
+
+
+def test_a_diverging_loss_on_the_other_thread_stops_training():
+    agent = make("DQN", Wander(IMAGES), optimizer=keras.optimizers.SGD(1e20))
+    with pytest.raises(tfrl.NonFiniteError, match="in loss at step 24"):
+        agent.fit(Wander(IMAGES), 100, verbose=0)
+
+
+def test_a_checkpoint_keeps_the_weights_that_fit_explores_with(tmp_path):
+    agent, env = Counting(), Recorded()
+    agent.fit(Recorded(), 6, verbose=0)
+    agent.save(tmp_path)
+    tfrl.load(tmp_path).fit(env, 4, verbose=0)
+    assert env.actions[-4:] == [2, 2, 3, 3]
+
+
+def test_pauses_and_callbacks_change_nothing_under_xla():
+    settings = {"jit_compile": "auto", "prioritized": True, "learning_rate": 0.05, "epsilon": 0.1}
+    straight, paused = (make("DQN", Wander(IMAGES), **settings) for _ in range(2))
+    straight.fit(Wander(IMAGES), 120, verbose=0)
+    blocks = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)
+    paused.fit(Wander(IMAGES), 120, epoch_steps=7, validation_env=Wander(IMAGES), callbacks=[blocks], verbose=0)
+    assert_same_weights(straight, paused)
+
+
+def test_a_checkpoint_on_images_from_0_1_0_opens_and_trains_on():
+    """Made by `make("DQN", Wander(IMAGES), conv_layers=[[2, 3, 3]])` and 44 steps. Never write it again."""
+    agent = tfrl.load(ROOT / "tests/fixtures/format-1/images")
+    fresh = make("DQN", Wander(IMAGES), conv_layers=[[2, 3, 3]], overlap_updates=False)
+    fresh.fit(Wander(IMAGES), 44, verbose=0)
+    assert_same_weights(fresh, agent, 1e-4)
+    agent.fit(Wander(IMAGES), 20, verbose=0)
+    assert (agent.steps, agent.updates) == (64, 48)
