@@ -54,6 +54,7 @@ def test_learns_several_choices_at_once(name, space, answers):
 
 
 @agents()
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_nested_observations_through_training_saving_and_export(name, tmp_path):
     env = Wander(NESTED, action_space(name))
     agent = make(name, env, normalize_observations=True)

@@ -1,5 +1,6 @@
 """The built-in networks, and checks on users' own."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,7 +99,7 @@ class NetworkBuilder:
         for width in self._settings.hidden_units:
             hidden = keras.layers.Dense(width, self._settings.activation, **self._initializers())(hidden)
         outputs = keras.layers.Dense(units, **self._initializers())(hidden)
-        return keras.Model(inputs, outputs if last is None else last(outputs), name=name)
+        return _model(inputs, outputs if last is None else last(outputs), name)
 
     def twin(self, network: keras.Model, example: Any) -> keras.Model:
         """A network like `network`, with fresh weights."""
@@ -119,13 +120,20 @@ def symbolic(example: Any) -> Any:
     return keras.tree.map_structure(lambda tensor: keras.Input(tuple(tensor.shape[1:])), example)
 
 
+def _model(inputs: Any, outputs: Any, name: str | None) -> keras.Model:
+    # Keras asks for inputs named after their keys, but a user's key could clash with a layer's name.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        return keras.Model(inputs, outputs, name=name)
+
+
 def side_by_side(networks: Sequence[keras.Model], example: Any, name: str) -> keras.Model:
     """One model whose columns are the outputs of `networks`."""
     inputs = symbolic(example)
     for index, network in enumerate(networks):
         if network.name in [other.name for other in networks[:index]]:
             network.name += f"_{index}"
-    return keras.Model(inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name=name)
+    return _model(inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name)
 
 
 def check_network(network: Any, example: Any, units: Sequence[int], role: str) -> int:
