@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import gymnasium
@@ -78,7 +79,8 @@ def test_callbacks_and_the_agents_methods_never_see_a_running_block():
     # An opponent inside the environment, as in self-play.
     agent, replies = Counting(slowly), []
     agent.fit(Recorded(lambda _: replies.append(agent.act(IMAGES.sample()))), 6, verbose=0)
-    assert replies == [0, 0, 1, 1, 2, 2]
+    agent.fit(Recorded(lambda _: replies.append(agent.get_weights()[1].argmax())), 4, verbose=0)
+    assert replies[:6] == [0, 0, 1, 1, 2, 2] and replies[-4:] == [3, 3, 4, 4]
 
 
 def test_a_failing_environment_leaves_no_block_running():
@@ -86,6 +88,25 @@ def test_a_failing_environment_leaves_no_block_running():
     with pytest.raises(ZeroDivisionError):
         agent.fit(Recorded(lambda count: 1 / (count - 3)), 9, verbose=0)
     assert agent.q_network.weights[1].numpy().argmax() == agent.updates == 1
+
+
+def test_ctrl_c_while_waiting_for_a_block_loses_nothing(request):
+    # A process started in the background ignores SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    stepped, threads = threading.Event(), [threading.get_ident()]
+
+    def interrupt_once():
+        if threads and stepped.wait(20):
+            slowly()
+            signal.pthread_kill(threads.pop(), signal.SIGINT)
+            slowly()
+
+    agent, env = Counting(interrupt_once), Recorded()
+    with pytest.raises(KeyboardInterrupt):
+        agent.fit(Recorded(lambda count: count == 4 and stepped.set()), 9, verbose=0)
+    agent.fit(env, 9 - agent.steps, verbose=0)
+    assert (len(agent.replay), agent.updates, env.actions[-5:]) == (8, 4, [1, 1, 2, 2, 3])
 
 
 def test_a_diverging_loss_on_the_other_thread_stops_training():

@@ -195,15 +195,18 @@ class Agent(Parts, metaclass=_KeepsArguments):
 
     def get_weights(self) -> list[np.ndarray]:
         """Every network's weights, targets and normalisation statistics included."""
+        self.trainer.learner.wait()
         return tracking.get_weights(self)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        self.trainer.learner.wait()
         tracking.set_weights(self, weights)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""
         if not overwrite and os.path.exists(path):
             raise UsageError(f"{path} exists. Choose another path, or pass overwrite=True.")
+        self.trainer.learner.wait()
         checkpoint.save(self, path)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None, **facts: Any) -> None:
@@ -211,6 +214,7 @@ class Agent(Parts, metaclass=_KeepsArguments):
 
         `facts` are added to its policy.json. `mean_return` is the last evaluation's, if the policy is the same.
         """
+        self.trainer.learner.wait()
         format = format or ("litert" if os.fspath(path).endswith(".tflite") else "savedmodel")
         checksum, score = self._last_score or (None, None)
         score = score if checksum == self._policy_checksum() else None

@@ -85,7 +85,9 @@ class Trainer:
             while self.steps < until_step and self.episodes < until_episode and not agent.stop_training:
                 if (new := self._surplus) is None:
                     actions = self.explore(learner.overlapping or actor, collector.observed, collector.first)
-                    new = collector.step(*actions, self.steps)
+                    new = self._surplus = collector.step(*actions, self.steps)
+                if learner.overlapping and agent._rows_until_due(new) <= len(new.envs):
+                    learner.wait()  # Here, Ctrl-C loses no transition.
                 self._surplus = None
                 if self.steps + len(new.envs) > until_step or (collector.finished and until_episode < math.inf):
                     new = self._hold_surplus(new, until_step - self.steps, until_episode - self.episodes)
