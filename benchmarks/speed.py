@@ -98,7 +98,7 @@ def draw(ratios, path):
     axes.set_xlabel("tfrl's speed over the faster of Stable-Baselines3 and SBX")
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
-    axes.legend(frameon=False)
+    axes.legend(loc="center right")
     figure.savefig(path)
 
 
