@@ -142,10 +142,9 @@ class Agent(Parts, metaclass=_KeepsArguments):
         An episode is cut at `max_steps`: by default the environment's time limit, or 10,000 if it has none.
         """
         self.trainer.collector.release(env)
-        self.trainer.learner.actor.stale = True
-        result = evaluation.evaluate(
-            self.trainer.learner.actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps
-        )
+        actor = self.trainer.learner.actor
+        actor.stale = True
+        result = evaluation.evaluate(actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps)
         self._last_score = self._policy_checksum(), result.mean_return
         return result
 
@@ -162,10 +161,9 @@ class Agent(Parts, metaclass=_KeepsArguments):
             raise UsageError(
                 f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
             )
-        self.trainer.learner.actor.notice_changes()
-        return self.trainer.learner.actor.greedy(
-            Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask))
-        )
+        actor = self.trainer.learner.actor
+        actor.notice_changes()
+        return actor.greedy(Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask)))
 
     def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
         """The action for one raw observation: greedy, or as in training."""
