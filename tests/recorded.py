@@ -38,4 +38,6 @@ def environment(run):
 def new_agent(run, **more):
     name, _, arguments, settings = RUNS[run]
     env = Wander(**arguments)
-    return getattr(tfrl, name)(env.observation_space, env.action_space, **{"seed": 0, "hidden_units": (8,)} | settings | more)
+    return getattr(tfrl, name)(
+        env.observation_space, env.action_space, **{"seed": 0, "hidden_units": (8,)} | settings | more
+    )

@@ -64,7 +64,7 @@ def test_nested_observations_through_training_saving_and_export(name, tmp_path):
     observations = [env.reset(seed=seed)[0] for seed in range(6)]
     expected = agent.predict(observations)
     assert all(map(env.action_space.contains, expected))
-    leaves = agent.observations.stack(observations)
+    leaves = [np.array([leaf.pick(one) for one in observations]) for leaf in agent.observations.leaves]
     agent.save(tmp_path / "agent")
     tfrl.load(tmp_path / "agent").export(tmp_path / "export")
     exported = tfrl.ExportedPolicy(tmp_path / "export")
@@ -169,7 +169,7 @@ def test_toy_text_trains_as_it_is(env_id):
     env = gymnasium.make(env_id)
     agent = make("DQN", env)
     assert np.isfinite(agent.fit(env, 100, verbose=0).history["loss"]).all()
-    assert agent.trainer.masked == (env_id == "Taxi-v4")
+    assert agent.replay.masked == (env_id == "Taxi-v4")
     assert len(agent.evaluate(env, 2).returns) == 2
 
 

@@ -9,28 +9,30 @@ from kit import assert_same_weights, make
 from probes import Chain, Faulty, Trap, Wander
 
 import tfrl
-from tfrl.envs.collector import Collector, EpisodeRestartWarning
 from tfrl.envs.group import env_spaces
-from tfrl.envs.transitions import concatenate
+from tfrl.envs.source import EpisodeRestartWarning, Source
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import ObservationLayout
+from tfrl.spaces.reader import Reader
+from tfrl.spaces.rows import Room, Rows
 
 
-def collector_for(env):
+def source_for(env):
     observation_space, action_space = env_spaces(env)
-    return Collector(ObservationLayout(observation_space), ActionLayout(action_space), 0)
+    return Source(Reader(ObservationLayout(observation_space), ActionLayout(action_space)), 0)
 
 
-def collect(env, ticks, collector=None):
-    """Each environment takes its first legal action."""
-    collector = collector or collector_for(env)
-    collector.attach(env, 0)
-    parts = []
-    for _ in range(ticks):
-        masks = collector.observed.masks
-        actions = np.zeros(collector.envs.count, int) if masks is None else masks.argmax(axis=1)
-        parts.append(collector.step(actions, actions, 0))
-    return concatenate(parts)
+def first_legal(observed, first, step):
+    actions = np.zeros(len(first), int) if observed.masks is None else observed.masks.argmax(axis=1)
+    return actions, actions
+
+
+def collect(env, ticks, source=None):
+    source, parts = source or source_for(env), []
+    source.attach(env, 0)
+    while left := ticks * source.envs.count - sum(part.size for part in parts):
+        parts += filter(None, [source.take(Room(left), 0, first_legal, lambda: False)])
+    return Rows.concatenate(parts)
 
 
 def masked_env():
@@ -43,7 +45,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode):
     found = collect(VectorWrapper(SyncVectorEnv([masked_env] * 3, autoreset_mode=mode)), 60)
     expected = collect(SyncVectorEnv([masked_env] * 3), 60)
     for env in range(3):
-        one, other = (rows.select(np.flatnonzero(rows.envs == env)[:40]) for rows in (found, expected))
+        one, other = (rows.select(np.flatnonzero(rows["envs"] == env)[:40]) for rows in (found, expected))
         np.testing.assert_equal(one, other)
 
 
@@ -54,19 +56,19 @@ def test_worker_episodes_are_restored_in_every_mode(mode):
         return contextlib.closing(AsyncVectorEnv(makers, context="spawn", autoreset_mode=mode))
 
     with workers() as env:
-        collector = collector_for(env)
-        collect(env, 33, collector)
+        source = source_for(env)
+        collect(env, 33, source)
         with warnings.catch_warnings(action="error"):
-            # Without a detach, the collector must assume that the environment was disturbed.
+            # Unless it has lent the environment, the source must assume that the environment was disturbed.
             env.reset(seed=9)
-            found = collect(env, 20, collector)
+            found = collect(env, 20, source)
     np.testing.assert_equal(found, collect(tfrl.make_env("CartPole-v1", num_envs=2), 53).select(slice(66, None)))
 
 
 def test_restoring_several_episodes_sends_no_illegal_action():
-    expected, collector = collect(SyncVectorEnv([masked_env] * 4), 30), collector_for(masked_env())
+    expected, source = collect(SyncVectorEnv([masked_env] * 4), 30), source_for(masked_env())
     with warnings.catch_warnings(action="error"):
-        found = concatenate([collect(SyncVectorEnv([masked_env] * 4), 3, collector) for _ in range(10)])
+        found = Rows.concatenate([collect(SyncVectorEnv([masked_env] * 4), 3, source) for _ in range(10)])
     np.testing.assert_equal(found, expected)
 
 
@@ -78,13 +80,13 @@ def test_a_reused_observation_array_corrupts_nothing(vector):
         else Chain(reuse=True)
     )
     rows = collect(env, 5)
-    assert rows.before.leaves[0].ravel().tolist() == [0, 1, 2, 0, 1]
-    assert rows.after.leaves[0].ravel().tolist() == [1, 2, 3, 1, 2]
+    assert rows["before_0"].ravel().tolist() == [0, 1, 2, 0, 1]
+    assert rows["after_0"].ravel().tolist() == [1, 2, 3, 1, 2]
 
 
 def test_the_native_vector_cartpole_gives_exact_steps_and_no_reset_rows():
     env = gymnasium.make_vec("CartPole-v1", 4)
-    assert collect(env, 60).rewards.min() == 1
+    assert collect(env, 60)["rewards"].min() == 1
     agent = make("DQN", env)
     agent.fit(env, 101, verbose=0)
     with warnings.catch_warnings(action="error"):

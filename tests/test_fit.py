@@ -122,8 +122,8 @@ def test_set_weights_carries_targets_and_statistics_to_a_new_agent():
 def test_the_path_taken_on_a_gpu_machine_makes_the_same_updates(monkeypatch):
     usual, carded = (make("DQN", Wander(), jit_compile="auto") for _ in range(2))
     usual.fit(Wander(), 40, verbose=0)
-    for module in ("calls", "block"):
-        monkeypatch.setattr(f"tfrl.compiled.{module}.has_gpu", lambda: True)
+    for module in ("compiled.calls", "training.block"):
+        monkeypatch.setattr(f"tfrl.{module}.on_accelerator", lambda: True)
     carded.fit(Wander(), 40, verbose=0)
     assert carded.trainer.learner.block.mode == "xla step"
     assert_same_weights(usual, carded, 1e-5)

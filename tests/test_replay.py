@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,22 +10,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import Wander
 
 import tfrl
-from tfrl.envs.transitions import Transitions, concatenate
-from tfrl.replay.buffer import ReplayBuffer
-from tfrl.replay.priorities import Priorities
-from tfrl.replay.rollouts import RewardScaler, split_whole_episodes
-from tfrl.replay.shared import Shared
-from tfrl.spaces.actions import ActionLayout
-from tfrl.spaces.observations import ObservationLayout, Observed
+from tfrl.memory.intake import RewardScaler
+from tfrl.memory.priorities import Priorities
+from tfrl.memory.rollouts import split_whole_episodes
+from tfrl.memory.shared import Shared
+from tfrl.spaces.rows import Rows
 
 
 def transition(env, first, reward=0.0, ending="", before=0.0, after=0.0):
-    columns = (env, first, 0, reward, ending == "terminated", bool(ending))
-    return Transitions(
-        *(np.array([value]) for value in columns),
-        Observed([np.array([before])]),
-        Observed([np.array([after])]),
-    )
+    names = ("envs", "first", "actions", "rewards", "terminated", "ended", "before_0", "after_0")
+    values = (env, first, 0, reward, ending == "terminated", bool(ending), before, after)
+    return Rows({name: np.array([value]) for name, value in zip(names, values)})
 
 
 def stacked_stream(events, side, axis, padding):
@@ -41,9 +37,10 @@ def stacked_stream(events, side, axis, padding):
         yield transition(env, first, random.random(), ending, np.stack(before, axis), np.stack(after, axis))
 
 
-def image_buffer(shape, capacity):
-    leaves = ObservationLayout(spaces.Box(0, 255, shape, np.uint8)).leaves
-    return ReplayBuffer(leaves, ActionLayout(spaces.Discrete(2)), capacity)
+def image_buffer(shape, capacity, **settings):
+    network = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)])
+    settings |= {"replay_capacity": capacity, "train_every": 1, "q_network": network}
+    return tfrl.DQN(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2), **settings).replay
 
 
 @given(
@@ -60,20 +57,20 @@ def image_buffer(shape, capacity):
 )
 def test_stacks_and_n_step_returns_equal_a_naive_buffer(events, capacity, n_step, block, axis, padding):
     naive = list(stacked_stream(events, 6, axis, padding))
-    buffer = image_buffer(naive[0].before.leaves[0].shape[1:], capacity)
+    buffer = image_buffer(naive[0]["before_0"].shape[1:], capacity, gamma=0.5, n_step=n_step)
     for start in range(0, len(naive), block):
-        buffer.append(concatenate(naive[start : start + block]))
+        buffer.append(Rows.concatenate(naive[start : start + block]))
     numbers = np.arange(max(0, len(naive) - capacity), len(naive))
-    batch = buffer.gather(buffer.tensors(), tf.constant(numbers % capacity, tf.int32), 0.5, n_step)
+    batch = buffer.gather(buffer.tensors(), tf.constant(numbers % capacity, tf.int32))
     for row, number in enumerate(numbers):
         window = []
         for later in naive[number:]:
-            if later.envs == naive[number].envs and len(window) < n_step and not (window and window[-1].ended):
+            if later["envs"] == naive[number]["envs"] and len(window) < n_step and not (window and window[-1]["ended"]):
                 window.append(later)
-        assert_array_equal(batch.observations[0][row], window[0].before.leaves[0][0])
-        assert_array_equal(batch.next_observations[0][row], window[-1].after.leaves[0][0])
-        assert_allclose(batch.rewards[row], sum(0.5**k * one.rewards[0] for k, one in enumerate(window)), rtol=1e-5)
-        assert batch.discounts[row] == (0 if window[-1].terminated else 0.5 ** len(window))
+        assert_array_equal(batch.observations[0][row], window[0]["before_0"][0])
+        assert_array_equal(batch.next_observations[0][row], window[-1]["after_0"][0])
+        assert_allclose(batch.rewards[row], sum(0.5**k * one["rewards"][0] for k, one in enumerate(window)), rtol=1e-5)
+        assert batch.discounts[row] == (0 if window[-1]["terminated"] else 0.5 ** len(window))
 
 
 def test_a_stacked_transition_takes_under_7500_bytes():
@@ -120,12 +117,12 @@ def test_prioritized_replay_is_compiled_and_ranks_only_stored_rows(shape):
 
 def test_whole_episodes_leave_unfinished_ones_and_drop_abandoned_ones():
     steps = [(0, True, 1), (1, True, 2), (0, True, 3), (0, False, 4, "truncated"), (1, False, 5)]
-    finished, unfinished = split_whole_episodes(concatenate([transition(*step) for step in steps]))
-    assert (finished.rewards.tolist(), unfinished.rewards.tolist()) == ([3, 4], [2, 5])
+    finished, unfinished = split_whole_episodes(Rows.concatenate([transition(*step) for step in steps]))
+    assert (finished["rewards"].tolist(), unfinished["rewards"].tolist()) == ([3, 4], [2, 5])
 
 
 def test_rewards_are_scaled_by_the_deviation_of_the_return():
     # The running returns are 2 and 6.
     assert_allclose(
-        RewardScaler(0.5).scale(concatenate([transition(0, True, 2.0), transition(0, False, 5.0)])), [1, 2.5]
+        RewardScaler(0.5).scale(Rows.concatenate([transition(0, True, 2.0), transition(0, False, 5.0)])), [1, 2.5]
     )

@@ -6,7 +6,7 @@ Names load on first use, so `import tfrl` does not import TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import Agent, load
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from tfrl.envs.make import make_env
     from tfrl.errors import CheckpointError, NonFiniteError, TfrlError, UsageError
     from tfrl.math.schedules import Linear
-    from tfrl.replay.batch import Batch
+    from tfrl.memory.batch import Batch
+    from tfrl.models.policy import Policy
     from tfrl.saving.exported import ExportedPolicy
 
 _HOMES = {
@@ -35,8 +36,9 @@ _HOMES = {
     "REINFORCE": "agents.reinforce",
     "SAC": "agents.sac",
     "TD3": "agents.td3",
-    "Batch": "replay.batch",
+    "Batch": "memory.batch",
     "ExportedPolicy": "saving.exported",
+    "Policy": "models.policy",
     "Linear": "math.schedules",
     "make_env": "envs.make",
     "CheckpointError": "errors",
@@ -46,7 +48,7 @@ _HOMES = {
 }
 __all__ = [
     "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "Batch", "CheckpointError", "ExportedPolicy",
-    "Linear", "NonFiniteError", "OffPolicyAgent", "OnPolicyAgent", "TfrlError", "UsageError", "load",
+    "Linear", "NonFiniteError", "OffPolicyAgent", "OnPolicyAgent", "Policy", "TfrlError", "UsageError", "load",
     "make_env",
 ]  # fmt: skip
 

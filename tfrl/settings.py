@@ -22,7 +22,10 @@ from tfrl.fields import (
     sequence,
     setting,
 )
-from tfrl.math.schedules import Linear
+from tfrl.math.schedules import Linear, Rate
+
+# What the settings that 0.1 did not store amount to for its agents.
+REVISION_1: dict[str, Any] = {"revision": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,7 @@ class AgentSettings(Checked):
         None, optional(number(0, 2**63 - 1, whole=True)), "fixes every random draw; none picks one"
     )
     gamma: float = setting(0.99, FRACTION, "discount per step")
-    learning_rate: Any = setting(1e-3, schedule(SIZE), "Adam's step size")
+    learning_rate: Rate = setting(1e-3, schedule(SIZE), "Adam's step size")
     max_gradient_norm: float | None = setting(None, optional(SIZE), "clips each network's gradient")
     hidden_units: tuple[int, ...] = setting((64, 64), sequence(COUNT), "widths of the dense layers")
     activation: str = setting("relu", choice("relu", "tanh", "elu", "silu"), "of the dense layers")
@@ -49,6 +52,7 @@ class AgentSettings(Checked):
     reward_transform: str = setting("raw", choice("raw", "clip", "sqrt"), "what is learned from; scores stay raw")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
+    revision: int = setting(2, number(1, 2, whole=True), "of the details that have no setting; stored runs keep theirs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,12 +80,12 @@ class OffPolicySettings(AgentSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(OffPolicySettings):
-    learning_rate: Any = 5e-4
+    learning_rate: Rate = 5e-4
     n_step: int = 5
     tau: float = 0.01
     double: bool = setting(True, SWITCH, "the online network picks the bootstrap action")
     dueling: bool = setting(False, SWITCH, "separate value and advantage outputs")
-    epsilon: Any = setting(Linear(1.0, 0.05, 5_000), schedule(FRACTION), "chance of a random action")
+    epsilon: Rate = setting(Linear(1.0, 0.05, 5_000), schedule(FRACTION), "chance of a random action")
     target_update: str = setting("soft", choice("hard", "soft", "none"), "how the target network follows")
     target_update_every: int = setting(500, COUNT, "environment steps between hard copies")
     loss: str = setting("mse", choice("huber", "mse"), "penalty on the TD error")
@@ -94,13 +98,13 @@ class DQNSettings(OffPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings):
-    critic_learning_rate: Any = setting(None, optional(schedule(SIZE)), "none means learning_rate")
+    critic_learning_rate: Rate | None = setting(None, optional(schedule(SIZE)), "none means learning_rate")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DDPGSettings(ActorCriticSettings):
     noise: str = setting("gaussian", choice("gaussian", "ou"), "independent, or Ornstein-Uhlenbeck")
-    noise_scale: Any = setting(0.15, schedule(SIZE), "deviation, in half action ranges")
+    noise_scale: Rate = setting(0.15, schedule(SIZE), "deviation, in half action ranges")
     noise_theta: float = setting(0.15, FRACTION, "how fast Ornstein-Uhlenbeck noise returns to 0")
 
 
@@ -133,7 +137,7 @@ class EpisodeSettings(OnPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class REINFORCESettings(EpisodeSettings):
-    learning_rate: Any = 5e-3
+    learning_rate: Rate = 5e-3
     weighting: str = setting(
         "advantage",
         choice("episode_return", "reward_to_go", "discounted", "advantage"),

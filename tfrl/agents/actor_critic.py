@@ -3,15 +3,17 @@
 import abc
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.agents.off_policy import OffPolicyAgent
+from tfrl.compiled.optimizers import OptimizerGroup
 from tfrl.errors import UsageError
 from tfrl.math.losses import as_targets
+from tfrl.memory.batch import Batch
 from tfrl.models.heads import Head
 from tfrl.models.targets import TargetNetwork
-from tfrl.replay.batch import Batch
 
 
 class ActorCritic(OffPolicyAgent):
@@ -29,16 +31,16 @@ class ActorCritic(OffPolicyAgent):
 
     def __init__(
         self,
-        observation_space: Any,
-        action_space: Any,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
         *,
         actor: keras.Model | None = None,
         critic: keras.Model | None = None,
-        actor_optimizer: Any = None,
-        critic_optimizer: Any = None,
+        actor_optimizer: keras.Optimizer | str | None = None,
+        critic_optimizer: keras.Optimizer | str | None = None,
         **settings: Any,
     ) -> None:
-        if hasattr(type(self), "compute_loss") and type(self).train_step.__module__.startswith("tfrl."):
+        if hasattr(type(self), "compute_loss") and type(self).train_step is ActorCritic.train_step:
             raise UsageError("This agent never calls compute_loss. Override compute_actor_loss or compute_critic_loss.")
         super().__init__(observation_space, action_space, **settings)
         self.head: Any = self.head_class(self.actions)
@@ -46,10 +48,11 @@ class ActorCritic(OffPolicyAgent):
         self.actor = self.make_network(self.head.units, actor, name="actor", last=last)
         self.critic = self.make_network(1, critic, name="critic", with_actions=True, copies=self.critics)
         self.target_critic = TargetNetwork(self.critic)
-        self.actor_optimizer = self.optimizer = self.make_optimizer(self.actor, given=actor_optimizer)
+        self.actor_optimizer = self.make_optimizer(self.actor, given=actor_optimizer)
         self.critic_optimizer = self.make_optimizer(
             self.critic, learning_rate=self.critic_learning_rate, given=critic_optimizer
         )
+        self.optimizer = OptimizerGroup(self.actor_optimizer, self.critic_optimizer)
         self.policy = self.make_policy(self.actor, self.head)
 
     @abc.abstractmethod
@@ -74,6 +77,11 @@ class ActorCritic(OffPolicyAgent):
     def update_actor(self, batch: Batch) -> tf.Tensor:
         return self.minimize(self.compute_actor_loss, batch, self.actor_optimizer, self.actor)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def update_rest(self, batch: Batch) -> dict[str, tf.Tensor]:
+        """Whatever else an algorithm learns, after both networks. Returns more to log."""
+        return {}
+
+    def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         critic_loss, actor_loss = self.update_critic(batch), self.update_actor(batch)
-        return {"critic_loss": critic_loss, "actor_loss": actor_loss, "loss": critic_loss + actor_loss}
+        losses = {"critic_loss": critic_loss, "actor_loss": actor_loss, "loss": critic_loss + actor_loss}
+        return losses | self.update_rest(batch)

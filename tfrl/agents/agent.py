@@ -1,76 +1,104 @@
 """What every agent can do: the verbs that users call."""
 
 import abc
+import math
 import os
+import threading
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, Self
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.parts import Parts
-from tfrl.compiled.block import Block
+from tfrl.agents.storage import BackupView, Construction, copy_agent, load_agent
+from tfrl.envs import atari, normalizers
 from tfrl.envs.describe import describe_env
-from tfrl.envs.group import group
-from tfrl.envs.transitions import Transitions
+from tfrl.envs.group import Env, group
+from tfrl.envs.own_loop import OwnLoop
+from tfrl.envs.source import Source
 from tfrl.errors import UsageError
 from tfrl.fields import COUNT, NATURAL, checked, choice, optional
-from tfrl.replay.batch import Batch
-from tfrl.saving import archive, checkpoint, export, tracking
-from tfrl.spaces.observations import Observed
-from tfrl.training import evaluation, loop
-from tfrl.training.trainer import Trainer
+from tfrl.memory.base import Memory
+from tfrl.memory.batch import Batch
+from tfrl.saving import checkpoint, export, tracking
+from tfrl.spaces.observations import Raw
+from tfrl.spaces.reader import Reader, mask_leaf
+from tfrl.spaces.rows import Room, State
+from tfrl.training import epochs, evaluation
+from tfrl.training.actor import Actor
+from tfrl.training.block import Hooks
+from tfrl.training.callbacks import ProgressBar, Validation
+from tfrl.training.learner import Learner
+from tfrl.training.loop import Loop
+
+PathLike = str | os.PathLike[str]
+_NEVER_TRACED = ("stop_training", "notes", "history", "env_info")
 
 
-class _KeepsArguments(abc.ABCMeta):
-    """Notes what an agent was made from, so that `load` needs no help from a subclass."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        agent = super().__call__(*args, **kwargs)
-        agent._arguments = args, kwargs
-        return agent
-
-
-class Agent(Parts, metaclass=_KeepsArguments):
+class Agent(Parts, metaclass=Construction):
     """Derive from `OffPolicyAgent` or `OnPolicyAgent`.
 
     A subclass's constructor sets `policy` and `exploration`. Keras models, optimizers, variables and plain
     numbers in its attributes are saved with it.
     """
 
-    # How many steps take uniform random Box actions before the policy acts.
-    _random_steps = 0
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    _NEVER_TRACED: ClassVar = ("stop_training", "notes", "history", "env_info")
+    trainer: Loop
+    _memory: Memory
 
-    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.stop_training = False
         self.notes: dict[str, Any] = {}  # JSON values and arrays of the user's own, saved in checkpoints.
         self.env_info: dict[str, Any] = describe_env(None)
-        self._last_score: tuple[int, float] | None = None
-        self.trainer = Trainer(self, self.make_seed())
+        self._last_score: Sequence[float] | None = None  # The policy's checksum, and what it scored.
+        self._reader = Reader(self.observations, self.actions)
+        self._training_seed = self.make_seed()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def assemble(self) -> None:
+        """Joins the parts. It runs once the outermost constructor has returned."""
+        for part in ("policy", "exploration"):
+            if part not in vars(self):
+                raise UsageError(f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md.")
+        settings, seed = self.settings, self._training_seed
+        random = np.random.default_rng(seed)
+        warm_up = getattr(settings, "learning_starts", 0) if self.actions.continuous and self.actions.bounded else 0
+        hooks = Hooks(self._update, self._assess, tracking.networks(self), list(tracking.optimizers(self).values()))
+        self.trainer = Loop(
+            (Source(self._reader, seed), OwnLoop(self._reader)),
+            self._memory,
+            Learner(hooks, settings),
+            Actor(self.policy, self.exploration, random, settings, warm_up),
+            random,
+            overlap=getattr(settings, "overlap_updates", False),
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
         known = vars(self)
         # An assignment inside a hook is part of tracing, and no change.
-        if "trainer" in known and name[0] != "_" and name not in self._NEVER_TRACED and tf.executing_eagerly():
-            is_part = "_arguments" in known and (hasattr(value, "variables") or name == "exploration")
-            if is_part or name == "settings" or name in vars(self.settings):
+        if "trainer" in known and name[0] != "_" and name not in _NEVER_TRACED and not self._in_hook():
+            if hasattr(value, "variables") or name in ("exploration", "settings", *vars(self.settings)):
                 raise AttributeError(
                     f"{name} is fixed when the agent is made. Make a new agent and call "
                     "set_weights(old.get_weights()); for the learning rate, set agent.optimizer.learning_rate."
                 )
-            if not self.settings.run_eagerly and known.get(name) is not value:
-                self.trainer.learner.forget_traces()
+            if known.get(name) is not value:
+                self.trainer.learner.forget_trace()
         super().__setattr__(name, value)
+
+    def _in_hook(self) -> bool:
+        running = "trainer" in vars(self) and self.trainer.learner.updating == threading.get_ident()
+        return running or not tf.executing_eagerly()
 
     @property
     def steps(self) -> int:
-        """Environment steps so far. In a compiled hook it is a tensor, since a number would be frozen."""
-        return self.trainer.steps if tf.executing_eagerly() else self.clock.step
+        """Environment steps so far. In a hook it is a tensor, since tracing would freeze a number."""
+        return self.clock.step if self._in_hook() else self._memory.steps
 
     @property
     def episodes(self) -> int:
@@ -79,8 +107,8 @@ class Agent(Parts, metaclass=_KeepsArguments):
 
     @property
     def updates(self) -> int:
-        """Gradient updates so far; likewise a tensor in a compiled hook."""
-        return self.trainer.learner.updates if tf.executing_eagerly() else self.clock.update - 1
+        """Gradient updates so far; likewise a tensor in a hook."""
+        return self.clock.update - 1 if self._in_hook() else self.trainer.learner.updates
 
     @property
     def layers(self) -> list[keras.Layer]:
@@ -88,20 +116,28 @@ class Agent(Parts, metaclass=_KeepsArguments):
         return self.policy.network.layers
 
     @abc.abstractmethod
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         """One update. Returns what to log, by name. It runs compiled."""
+
+    @abc.abstractmethod
+    def _update(self, batch: Batch) -> Mapping[str, tf.Tensor]:
+        """`train_step`, on a batch as the memory draws it."""
+
+    @abc.abstractmethod
+    def _assess(self, batch: Batch) -> tf.Tensor | Batch:
+        """What the memory asks about a batch before any update on it."""
 
     def fit(
         self,
-        env: Any,
+        env: Env,
         steps: int | None = None,
         *,
         episodes: int | None = None,
-        validation_env: Any = None,
+        validation_env: Env | None = None,
         validation_episodes: int = 5,
         epoch_steps: int = 1_000,
         epoch_episodes: int | None = None,
-        callbacks: Sequence[Any] | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 1,
     ) -> keras.callbacks.History:
         """Trains for `steps` more transitions or `episodes` more episodes, whichever ends first.
@@ -116,170 +152,158 @@ class Agent(Parts, metaclass=_KeepsArguments):
             callbacks: Keras callbacks, whose `model` is this agent.
             verbose: 0 hides the progress bar.
         """
+        self.require_own_process()
         if steps is None and episodes is None:
             raise UsageError("fit needs to know when to stop. Pass steps or episodes, as in fit(env, steps=50_000).")
+        limits = (checked("steps", steps, optional(NATURAL)), checked("episodes", episodes, optional(NATURAL)))
+        length = Room(*(math.inf if one is None else one for one in limits))
+        every = checked("epoch_episodes", epoch_episodes, optional(COUNT))
+        epoch = Room(episodes=every) if every else Room(checked("epoch_steps", epoch_steps, COUNT))
+        callbacks = [*(callbacks or ()), *([ProgressBar()] if verbose else [])]
+        group(env, self._reader)
         if validation_env is not None:
-            group(validation_env, self.observations, self.actions)
-        self.env_info = describe_env(env, self.env_info)
-        return loop.fit(
-            self,
-            env,
-            steps=checked("steps", steps, optional(NATURAL)),
-            episodes=checked("episodes", episodes, optional(NATURAL)),
-            validation_env=validation_env,
-            validation_episodes=checked("validation_episodes", validation_episodes, COUNT),
-            epoch_steps=None if epoch_episodes else checked("epoch_steps", epoch_steps, COUNT),
-            epoch_episodes=checked("epoch_episodes", epoch_episodes, optional(COUNT)),
-            callbacks=list(callbacks or ()),
-            verbose=verbose,
+            group(validation_env, self._reader)
+            episodes = checked("validation_episodes", validation_episodes, COUNT)
+            callbacks.insert(0, Validation(validation_env, episodes, list(callbacks)))
+        if atari.clips_rewards(env):
+            warnings.warn(
+                "This environment clips rewards, so training's mean_return is no game score. Make it with "
+                "reward_clipping=False, and the agent with reward_transform='clip'.",
+                stacklevel=2,
+            )
+        self.env_info = describe_env(env, self.env_info) | normalizers.absorb(
+            env, self.env_info, self.settings, self.steps
         )
+        self.stop_training = False
+        with normalizers.switched_off(env, self.env_info, training=True):
+            self.trainer.attach(env)
+            return epochs.fit(self.trainer, self, length, epoch, callbacks, verbose)
 
     def evaluate(
-        self, env: Any, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
+        self, env: Env, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
     ) -> evaluation.Evaluation:
         """Plays whole episodes greedily, episode i from `seed + i`. Training is not affected.
 
         An episode is cut at `max_steps`: by default the environment's time limit, or 10,000 if it has none.
         """
-        self.trainer.collector.release(env)
-        actor = self.trainer.learner.actor
-        actor.stale = True
-        result = evaluation.evaluate(actor.greedy, env, (self.observations, self.actions), episodes, seed, max_steps)
+        self.require_own_process()
+        self.trainer.learner.join()
+        self.trainer.actor.follow()
+        greedy = self.trainer.actor.greedy
+        result = evaluation.evaluate(greedy, env, self._reader, self.env_info, episodes, seed, max_steps)
         self._last_score = self._policy_checksum(), result.mean_return
         return result
 
-    def predict(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+    def predict(self, observations: Raw, action_mask: Raw = None) -> np.ndarray:
         """Greedy actions for a batch of raw observations.
 
         A Dict or Tuple batch is nested like the space with batched leaves, or is a list of observations.
         """
-        nested = not (isinstance(observations, list) and self.observations.leaves[0].path)
-        leaves = self.observations.read(observations, nested=nested)
-        if not len(leaves[0]):
-            return np.empty((0, *self.action_space.shape), self.action_space.dtype)
-        if action_mask is not None and len(action_mask) != len(leaves[0]):
-            raise UsageError(
-                f"action_mask needs a row for each of {len(leaves[0])} observations. Received: {len(action_mask)}"
-            )
-        actor = self.trainer.learner.actor
-        actor.notice_changes()
-        return actor.greedy(Observed(leaves, None if action_mask is None else self.actions.read_masks(action_mask)))
+        observed = self._reader.batch(observations, action_mask, nested=not isinstance(observations, list))
+        if not len(observed.leaves[0]):
+            return np.empty((0, *self.actions.space.shape), self.actions.space.dtype)
+        return self.trainer.act(observed, explore=False)
 
-    def act(self, observation: Any, explore: bool = False, *, action_mask: Any = None) -> Any:
+    def act(self, observation: Raw, explore: bool = False, *, action_mask: Raw = None) -> Raw:
         """The action for one raw observation: greedy, or as in training."""
-        observed = self._observed(observation, action_mask)
-        actor = self.trainer.learner.actor
-        actor.notice_changes()
-        return (self.trainer.act(observed) if explore else actor.greedy(observed))[0]
+        observed = self._reader.one(observation, action_mask)
+        self.trainer.own_loop.acted_on = observation, observed
+        return self.trainer.act(observed, explore)[0]
 
     def observe(
         self,
-        observation: Any,
-        action: Any,
+        observation: Raw,
+        action: Raw,
         reward: float,
-        next_observation: Any,
+        next_observation: Raw,
         terminated: bool,
         truncated: bool,
         *,
-        action_mask: Any = None,
-        next_action_mask: Any = None,
+        action_mask: Raw = None,
+        next_action_mask: Raw = None,
     ) -> None:
         """Stores one transition, and trains if updates are due."""
-        before, after = (
-            self._observed(observation, action_mask),
-            self._observed(next_observation, next_action_mask),
-        )
-        self.trainer.observe(before, action, reward, after, bool(terminated), bool(terminated or truncated))
+        before, after = (observation, action_mask), (next_observation, next_action_mask)
+        self.trainer.learner.join()
+        with self.trainer.learner.lock:
+            ending = bool(terminated), bool(terminated or truncated)
+            self.trainer.observe(self.trainer.own_loop.take(before, action, reward, after, *ending))
+
+    def summary(self, **options: Any) -> None:
+        """Prints each network, as `keras.Model.summary` does."""
+        for network in tracking.networks(self):
+            if isinstance(network, keras.Model) and network is not self.policy:
+                network.summary(**options)
 
     def get_weights(self) -> list[np.ndarray]:
         """Every network's weights, targets and normalisation statistics included."""
-        self.trainer.learner.wait()
+        self.trainer.learner.join()
         return tracking.get_weights(self)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        self.trainer.learner.wait()
+        self.trainer.learner.join()
         tracking.set_weights(self, weights)
+        self.trainer.actor.follow()
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
+    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+        """Writes `get_weights()` to a file whose name ends in .weights.h5."""
+        _require_free(filepath, overwrite)
+        tracking.write_weights(Path(filepath), self.get_weights())
+
+    def load_weights(self, filepath: PathLike) -> None:
+        self.set_weights(tracking.read_weights(Path(filepath)))
+
+    def save(self, path: PathLike, overwrite: bool = True) -> None:
         """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""
-        if not overwrite and os.path.exists(path):
-            raise UsageError(f"{path} exists. Choose another path, or pass overwrite=True.")
-        self.trainer.learner.wait()
+        _require_free(path, overwrite)
         checkpoint.save(self, path)
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None, **facts: Any) -> None:
+    def export(self, path: PathLike, format: str | None = None, **facts: Any) -> None:
         """Writes the policy alone to exactly `path`: a SavedModel, or a LiteRT file if it ends in .tflite.
 
         `facts` are added to its policy.json. `mean_return` is the last evaluation's, if the policy is the same.
         """
-        self.trainer.learner.wait()
+        self.trainer.learner.join()
         format = format or ("litert" if os.fspath(path).endswith(".tflite") else "savedmodel")
         checksum, score = self._last_score or (None, None)
-        score = score if checksum == self._policy_checksum() else None
-        known = {
-            "algorithm": type(self).__name__.lower(),
-            **self.env_info,
-            "steps": self.steps,
-            "mean_return": score,
-        }
+        known = {"algorithm": type(self).__name__.lower(), **self.env_info, "steps": self.steps}
+        known["mean_return"] = score if checksum == self._policy_checksum() else None
         format = checked("format", format, choice("savedmodel", "litert"))
-        export.export(self.policy, path, format=format, masked=self.trainer.masked, facts=known | facts)
-
-    def _observed(self, observation: Any, mask: Any) -> Observed:
-        return Observed(
-            self.observations.read_one(observation), None if mask is None else self.actions.read_masks([mask])
+        masked = self._memory.masked and mask_leaf(self.observations, self.actions) is None
+        export.export(
+            self.policy, path, format=format, masked=masked, facts=normalizers.without_absorbed(known | facts)
         )
 
     def _policy_checksum(self) -> int:
         return zlib.crc32(b"".join(weight.tobytes() for weight in self.policy.get_weights()))
 
-    @abc.abstractmethod
-    def _rows_until_due(self, new: Transitions) -> float:
-        """After how many of the rows `new` it is time to learn; any larger number if not yet."""
+    def backup_view(self) -> BackupView:
+        """What `keras.callbacks.BackupAndRestore` takes for the model."""
+        return BackupView(self)
 
-    @abc.abstractmethod
-    def _learn(self, gathered: Transitions) -> None: ...
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return copy_agent(self)
 
-    @abc.abstractmethod
-    def _make_block(self) -> Block: ...
+    def get_state(self) -> State:
+        """What a checkpoint holds beside the variables."""
+        self.trainer.learner.wait()
+        own = {"environment": self.env_info, "last_score": self._last_score, "notes": self.notes}
+        return {"trainer": self.trainer.get_state(), **own}
 
-    def _keep_masks(self) -> None:
-        """Called when the first action mask arrives."""
-
-    def _compile(self, program: Any, step: Any, inputs: dict[str, Any]) -> Block:
-        for part in ("policy", "exploration"):
-            if part not in vars(self):
-                raise UsageError(f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md.")
-        return Block(
-            program,
-            step,
-            inputs,
-            self.trainer.learner.actor.weights,
-            eager=self.settings.run_eagerly,
-            jit=self.settings.jit_compile,
-            autograph=not type(self).__module__.startswith("tfrl."),
-        )
-
-    def _get_state(self) -> dict[str, Any]:
-        return {
-            "trainer": self.trainer.get_state(),
-            "exploration": self.exploration.get_state(),
-            "environment": self.env_info,
-            "last_score": self._last_score,
-            "notes": self.notes,
-        }
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        self.trainer.set_state(archive.loaded(state["trainer"]))
-        self.exploration.set_state(archive.loaded(state["exploration"]))
-        self.env_info, self._last_score = state["environment"], state["last_score"]
-        self.notes = archive.loaded(state["notes"])
+    def set_state(self, state: State) -> None:
+        self.trainer.set_state(state["trainer"])
+        self.env_info, self._last_score, self.notes = state["environment"], state["last_score"], state["notes"]
 
 
-def load(path: str | os.PathLike[str], custom_objects: Mapping[str, Any] | None = None) -> Any:
+def _require_free(path: PathLike, overwrite: bool) -> None:
+    if not overwrite and os.path.exists(path):
+        raise UsageError(f"{path} exists. Choose another path, or pass overwrite=True.")
+
+
+def load(path: PathLike, custom_objects: Mapping[str, object] | None = None) -> Any:
     """The agent that `save` wrote to `path`, or the latest one of a run's folder.
 
     Args:
         custom_objects: your own classes by name; or an object by the name of the argument that it was.
     """
-    return checkpoint.load(path, Agent, custom_objects or {})
+    return load_agent(path, Agent, custom_objects or {})

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import gymnasium
 import tensorflow as tf
 
 from tfrl.agents.actor_critic import ActorCritic
+from tfrl.memory.batch import Batch
 from tfrl.models.heads import Deterministic
 from tfrl.models.targets import TargetNetwork
-from tfrl.replay.batch import Batch
 from tfrl.settings import DDPGSettings
 from tfrl.training.exploration import GaussianNoise, OrnsteinUhlenbeckNoise
 
@@ -26,7 +27,7 @@ class DDPG(ActorCritic):
     head_class = Deterministic
     actor_activation = "tanh"
 
-    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.target_actor = TargetNetwork(self.actor)
         if self.settings.noise == "ou":

@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.errors import UsageError
 from tfrl.math.losses import as_targets, chosen, huber, masked
+from tfrl.memory.batch import Batch
 from tfrl.models.heads import Greedy
 from tfrl.models.networks import Dueling
 from tfrl.models.targets import TargetNetwork
-from tfrl.replay.batch import Batch
 from tfrl.settings import DQNSettings
 from tfrl.training.exploration import EpsilonGreedy
 
@@ -29,8 +30,8 @@ class DQN(OffPolicyAgent):
 
     def __init__(
         self,
-        observation_space: Any,
-        action_space: Any,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
         *,
         q_network: keras.Model | None = None,
         **settings: Any,
@@ -69,7 +70,7 @@ class DQN(OffPolicyAgent):
         errors = self.compute_errors(batch, training=True)
         return tf.reduce_mean(batch.weights * (huber(errors) if self.settings.loss == "huber" else tf.square(errors)))
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.q_network)}
 
     def update_targets(self) -> None:

@@ -1,28 +1,37 @@
 """What an algorithm is assembled from: networks, targets, optimizers and the policy."""
 
 import dataclasses
+import os
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.compiled.adam import PackedAdam
 from tfrl.compiled.clock import Clock, ClockSchedule, RandomStream
+from tfrl.compiled.optimizers import innermost
 from tfrl.errors import UsageError
-from tfrl.math.schedules import Linear
+from tfrl.math.schedules import Linear, Rate
+from tfrl.memory.batch import Batch
+from tfrl.memory.intake import Intake
 from tfrl.models.encoder import Encoder
 from tfrl.models.heads import Head
-from tfrl.models.networks import NetworkBuilder, check_network, side_by_side
+from tfrl.models.layers import learnable_variables, sublayers
+from tfrl.models.networks import NetworkBuilder, check_network, in_float32, side_by_side
 from tfrl.models.policy import Policy
-from tfrl.replay.batch import Batch
-from tfrl.saving.checkpoint import rebuild
+from tfrl.saving.arguments import Arguments, rebuild
 from tfrl.settings import AgentSettings
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import ObservationLayout
 from tfrl.training.exploration import Exploration
+
+Trained: TypeAlias = keras.Layer | keras.Variable
+# The process that made the first agent. TensorFlow's threads do not survive a fork.
+_home: list[int] = []
 
 
 class Parts:
@@ -31,15 +40,25 @@ class Parts:
     settings_class: type[AgentSettings] = AgentSettings
     policy: Policy
     exploration: Exploration
+    made_from: Arguments
 
-    def __init__(self, observation_space: Any, action_space: Any, *, optimizer: Any = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        optimizer: keras.Optimizer | str | None = None,
+        **settings: Any,
+    ) -> None:
+        _home[:] = _home or [os.getpid()]
+        self.require_own_process()
         if keras.backend.backend() != "tensorflow":
             raise UsageError(
                 f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing it."
             )
         if optimizer is not None and "learning_rate" in settings:
             raise UsageError("Pass optimizer or learning_rate, not both: an optimizer has its own learning rate.")
-        given = self.settings_class.from_dict(vars(self).pop("_saved_settings", settings))
+        given = self.settings_class.from_dict(self._chosen_settings(settings))
         objects = {
             name: rebuild(name, value, {})
             for name, value in vars(given).items()
@@ -53,6 +72,7 @@ class Parts:
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed())
         self._given_optimizer = optimizer
+        self._optimized: list[tuple[keras.Optimizer, list[keras.Variable]]] = []
         self._optimizer_config = (
             None if optimizer is None else keras.optimizers.serialize(keras.optimizers.get(optimizer))
         )
@@ -62,6 +82,7 @@ class Parts:
             self.settings.normalize_observations,
             self.settings.center_pixels,
         )
+        self._intake = Intake(self.encoder, self.settings)
         self.clock = Clock()
         self.random = RandomStream(self.make_seed())
 
@@ -70,6 +91,31 @@ class Parts:
         if name in vars(vars(self).get("settings", object)) and not name.startswith("_"):
             return getattr(self.settings, name)
         return super().__getattribute__(name)
+
+    def _chosen_settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        if (saved := self.made_from.saved_settings) is None:
+            return given
+        return {
+            field.name: saved[field.name] for field in dataclasses.fields(self.settings_class) if field.name in saved
+        }
+
+    def require_own_process(self) -> None:
+        if _home[0] != os.getpid():
+            raise UsageError(
+                "This process was forked after TensorFlow started, so it would hang. "
+                "Start it with multiprocessing.get_context('spawn')."
+            )
+
+    def finalize_weights(self) -> None:
+        """Ends `fit` as Keras does: an optimizer with `use_ema` leaves its averages in the weights."""
+        for optimizer, variables in self._optimized:
+            if innermost(optimizer).use_ema and int(innermost(optimizer).iterations):
+                optimizer.finalize_variable_values(variables)
+
+    def _encoded(self, batch: Batch) -> Batch:
+        stored: list[Any] = [batch.observations, batch.next_observations]  # Lists of leaves.
+        before, after = map(self.encoder.encode, stored)
+        return batch._replace(observations=before, next_observations=after)
 
     def make_seed(self) -> int:
         """A new seed that follows from the agent's, for a constructor's own initializers."""
@@ -100,57 +146,81 @@ class Parts:
         else:
             width = units if last is None else last(tf.zeros([1, units])).shape[1]
             if check_network(given, example, [width, width * copies], name) == width * copies:
-                return given
+                copies = 1
             networks = [given, *(self._builder.twin(given, example) for _ in range(copies - 1))]
-        return networks[0] if copies == 1 else side_by_side(networks, example, name)
+        return in_float32(networks[0] if copies == 1 else side_by_side(networks, example, name), example)
 
     def make_policy(self, network: keras.Model, head: Head) -> Policy:
         """The model that acts and is exported: the encoder, then `network`, then `head`."""
         check_network(network, self.encoder.example(), [head.units], "The policy's network")
         return Policy(self.encoder, network, head)
 
-    def make_optimizer(self, *trained: Any, learning_rate: Any = None, given: Any = None) -> keras.Optimizer:
+    def make_optimizer(
+        self, *trained: Trained, learning_rate: Rate | None = None, given: keras.Optimizer | str | None = None
+    ) -> keras.Optimizer:
         """An optimizer for these networks or variables: `given`, a copy of the user's `optimizer`, or Adam."""
+        rate = self.settings.learning_rate if learning_rate is None else learning_rate
+        rate = ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate
+        # Stored agents of revision 1 have Adam beside the user's optimizer, and no slots for frozen layers.
+        current = self.settings.revision > 1
         if given is not None:
             optimizer = keras.optimizers.get(given)
         elif self._given_optimizer is not None:
             optimizer, self._given_optimizer = keras.optimizers.get(self._given_optimizer), None
-        elif self._optimizer_config is not None and learning_rate is None:
+        elif self._optimizer_config is not None and (learning_rate is None or current):
             optimizer = keras.optimizers.deserialize(self._optimizer_config)
+            if learning_rate is not None:
+                optimizer.learning_rate = rate
         else:
-            rate = self.settings.learning_rate if learning_rate is None else learning_rate
-            optimizer = PackedAdam(ClockSchedule(rate, self.clock) if isinstance(rate, Linear) else rate)
+            optimizer = PackedAdam(rate)
         if optimizer.built:
             raise UsageError(f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one.")
-        optimizer.build([variable for group in _trainable(trained) for variable in group])
+        layers = [layer for one in trained if isinstance(one, keras.Layer) for layer in sublayers(one)]
+        if any(layer.compute_dtype == "float16" for layer in layers) and not hasattr(optimizer, "inner_optimizer"):
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)  # As `keras.Model.compile` does.
+        # A frozen layer gets its slots too, so that it can be unfrozen.
+        variables = [variable for group in _grouped(trained, frozen_too=current) for variable in group]
+        optimizer.build(variables)
+        self._optimized.append((optimizer, variables))
         return optimizer
 
     def minimize(
-        self, compute_loss: Callable[[Batch], Any], batch: Batch, optimizer: keras.Optimizer, *trained: Any
+        self, compute_loss: Callable[[Batch], tf.Tensor], batch: Batch, optimizer: keras.Optimizer, *trained: Trained
     ) -> tf.Tensor:
         """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
-        groups = _trainable(trained)
+        groups = _grouped(trained, frozen_too=False)
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([variable.value for variable in variables])
             loss = tf.reduce_mean(compute_loss(batch))
-            loss += sum(tf.reduce_sum(term) for one in trained for term in getattr(one, "losses", ()))
-        gradients = tape.gradient(loss, groups)
+            terms = [term for one in trained for term in getattr(one, "losses", ())]
+            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms)
+            scaled = optimizer.scale_loss(loss)
+        if not variables:  # All is frozen.
+            return loss
+        gradients = tape.gradient(scaled, groups)
         if all(gradient is None for group in gradients for gradient in group):
             raise UsageError(
                 f"{compute_loss.__name__} does not depend on the network that it trains. Call the network inside it."
             )
         if (limit := self.settings.max_gradient_norm) is not None:
-            gradients = [tf.clip_by_global_norm(group, limit)[0] for group in gradients]
+            gradients = [tf.clip_by_global_norm(group, optimizer.scale_loss(limit))[0] for group in gradients]
         optimizer.apply([gradient for group in gradients for gradient in group], variables)
         return loss
 
 
-def _trainable(trained: Sequence[Any]) -> list[list[keras.Variable]]:
+def _grouped(trained: Sequence[Trained], frozen_too: bool) -> list[list[keras.Variable]]:
     """Each network's variables. One that networks share goes with the first."""
     seen: set[int] = set()
     groups = []
     for one in trained:
-        groups.append([variable for variable in getattr(one, "trainable_variables", [one]) if id(variable) not in seen])
+        own = (
+            [one]
+            if not isinstance(one, keras.Layer)
+            else learnable_variables(one)
+            if frozen_too
+            else one.trainable_variables
+        )
+        groups.append([variable for variable in own if id(variable) not in seen])
         seen.update(map(id, groups[-1]))
     return [group for group in groups if group]

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.math.losses import as_targets, clipped_surrogate, standardized
 from tfrl.math.returns import generalized_advantages
-from tfrl.replay.batch import Batch
+from tfrl.memory.batch import Batch
+from tfrl.models.encoder import Encoded
 from tfrl.settings import PPOSettings
 
 
@@ -25,13 +27,18 @@ class PPO(OnPolicyAgent):
     settings: PPOSettings
 
     def __init__(
-        self, observation_space: Any, action_space: Any, *, critic: keras.Model | None = None, **settings: Any
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        critic: keras.Model | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.critic = self.make_network(1, critic, name="critic")
         self.optimizer = self.make_optimizer(self.actor, self.critic)
 
-    def compute_values(self, observations: Any, training: bool = False) -> tf.Tensor:
+    def compute_values(self, observations: Encoded, training: bool = False) -> tf.Tensor:
         return self.critic(observations, training=training)[:, 0]
 
     def compute_targets(self, batch: Batch) -> tf.Tensor:
@@ -67,5 +74,5 @@ class PPO(OnPolicyAgent):
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         return self.compute_actor_loss(batch) + 0.5 * self.compute_critic_loss(batch)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.actor, self.critic)}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
@@ -9,7 +10,7 @@ from tfrl.agents.on_policy import OnPolicyAgent
 from tfrl.errors import UsageError
 from tfrl.math.losses import as_targets, standardized
 from tfrl.math.returns import discounted_sums, episode_totals, is_last
-from tfrl.replay.batch import Batch
+from tfrl.memory.batch import Batch
 from tfrl.settings import REINFORCESettings
 
 
@@ -26,7 +27,12 @@ class REINFORCE(OnPolicyAgent):
     settings: REINFORCESettings
 
     def __init__(
-        self, observation_space: Any, action_space: Any, *, critic: keras.Model | None = None, **settings: Any
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        critic: keras.Model | None = None,
+        **settings: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         if self.settings.weighting != "advantage" and critic is not None:
@@ -69,5 +75,5 @@ class REINFORCE(OnPolicyAgent):
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         return self.compute_actor_loss(batch) + (0.0 if self.critic is None else self.compute_critic_loss(batch))
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, *self.networks)}

@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.agents.actor_critic import ActorCritic
+from tfrl.memory.batch import Batch
+from tfrl.models.encoder import Encoded
 from tfrl.models.heads import SquashedGaussian
-from tfrl.replay.batch import Batch
 from tfrl.settings import SACSettings
 from tfrl.training.exploration import PolicySampling
 
@@ -27,10 +29,13 @@ class SAC(ActorCritic):
     head_class = SquashedGaussian
     critics = 2
 
-    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
-        self.log_temperature = keras.Variable(math.log(self.settings.initial_temperature))
+        self.log_temperature = keras.Variable(
+            math.log(self.settings.initial_temperature), dtype="float32", autocast=False
+        )
         self.temperature_optimizer = self.make_optimizer(self.log_temperature)
+        self.optimizer.add(self.temperature_optimizer)
         # Estimated by the latest `sample_actions`, which saves the temperature a pass of its own.
         self.entropy = keras.Variable(0.0, trainable=False)
         self.exploration = PolicySampling(self.head)
@@ -39,7 +44,7 @@ class SAC(ActorCritic):
     def temperature(self) -> tf.Tensor:
         return tf.exp(self.log_temperature)
 
-    def sample_actions(self, observations: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample_actions(self, observations: Encoded, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and their log-probabilities."""
         outputs = self.actor(observations, training=training)
         actions, log_probs = self.head.sample(outputs, self.random.normal([tf.shape(outputs)[0], self.actions.size]))
@@ -60,7 +65,6 @@ class SAC(ActorCritic):
         target = -self.actions.size if self.settings.target_entropy is None else self.settings.target_entropy
         return self.log_temperature * (self.entropy - target)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
-        logs = super().train_step(batch)
+    def update_rest(self, batch: Batch) -> dict[str, tf.Tensor]:
         self.minimize(self.compute_temperature_loss, batch, self.temperature_optimizer, self.log_temperature)
-        return {**logs, "temperature": self.temperature, "entropy": self.entropy}
+        return {"temperature": self.temperature, "entropy": self.entropy}

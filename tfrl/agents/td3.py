@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import gymnasium
 import keras
 import tensorflow as tf
 
 from tfrl.agents.ddpg import DDPG
-from tfrl.replay.batch import Batch
+from tfrl.memory.batch import Batch
 from tfrl.settings import TD3Settings
 
 
@@ -18,7 +19,7 @@ class TD3(DDPG):
     settings: TD3Settings
     critics = 2
 
-    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.last_actor_loss = keras.Variable(0.0, trainable=False)
 

@@ -1,11 +1,11 @@
 """The default optimizer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfrl.compiled.optimizers import Schedule
 from tfrl.errors import UsageError
 from tfrl.math.packing import Packing
 
@@ -13,16 +13,18 @@ from tfrl.math.packing import Packing
 class PackedAdam(keras.optimizers.Optimizer):
     """`keras.optimizers.Adam` with its default settings, and one pair of moments for all small variables."""
 
-    def __init__(self, learning_rate: Any, name: str = "adam") -> None:
-        super().__init__(learning_rate=learning_rate, name=name)
+    def __init__(self, learning_rate: float | Schedule, name: str = "adam", **options: object) -> None:
+        super().__init__(learning_rate=learning_rate, name=name, **options)
 
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)
         self._trained, self._packing = list(variables), Packing(variables)
         shapes = [pack.shape for pack in self._packing.pack(variables)]
         self._moments = [(self.add_variable(shape), self.add_variable(shape)) for shape in shapes]
 
-    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
+    def apply(
+        self, grads: Sequence[tf.Tensor | None], trainable_variables: Sequence[keras.Variable] | None = None
+    ) -> None:
         if not self.built:
             self.build(trainable_variables or [])
         given = {id(variable): gradient for gradient, variable in zip(grads, trainable_variables or self._trained)}

@@ -1,7 +1,6 @@
 """Time and randomness as compiled code sees them. Python numbers would be frozen by tracing."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -39,12 +38,11 @@ class ClockSchedule(keras.optimizers.schedules.LearningRateSchedule):
     def __init__(self, schedule: Linear, clock: Clock) -> None:
         self._schedule, self._clock = schedule, clock
 
-    def __call__(self, _: Any) -> tf.Tensor:
-        start, end, steps = self._schedule
-        return start + (end - start) * tf.minimum(tf.cast(self._clock.step, tf.float32) / steps, 1.0)
+    def __call__(self, _: object) -> tf.Tensor:
+        return self._schedule.at(tf.cast(self._clock.step, tf.float32), tf.minimum)
 
 
-def uniform_from_seed(shape: Any, seed: tf.Tensor) -> tf.Tensor:
+def uniform_from_seed(shape: Sequence[int] | tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """Draws in (0, 1), made from integers: those agree between eager, graph and XLA, and floats do not."""
     integers = tf.random.stateless_uniform(shape, seed, 0, 2**23, tf.int32, alg="philox")
     return (tf.cast(integers, tf.float32) + 0.5) / 2**23

@@ -1,17 +1,23 @@
 """One interface to single and vector environments. The only code that knows about autoreset."""
 
 import abc
+import contextlib
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.envs.transitions import replace, select
 from tfrl.errors import UsageError
-from tfrl.spaces.actions import ActionLayout
-from tfrl.spaces.observations import ObservationLayout, Observed
+from tfrl.spaces.observations import ObservationLayout, Observed, Raw
+from tfrl.spaces.reader import Reader, read_rewards
 
+Env = gymnasium.Env | VectorEnv
+Info = dict[str, Any]
+# Where an episode starts from: a seed, or a random generator's state. None if that is not known.
+Start = int | dict[str, Any] | None
 # What each environment saw (an ended one: its final observation), rewards, terminated, and ended either way.
 Outcome = tuple[Observed, np.ndarray, np.ndarray, np.ndarray]
 _OLD_API = (
@@ -28,8 +34,8 @@ class EnvGroup(abc.ABC):
     # Whether `generators` and `rewind` work.
     rewindable = True
 
-    def __init__(self, count: int, observations: ObservationLayout, actions: ActionLayout) -> None:
-        self.count, self.observations, self.actions = count, observations, actions
+    def __init__(self, count: int, reader: Reader) -> None:
+        self.count, self.reader = count, reader
         # A step in which nothing ends returns this very array, which is the quickest thing to test for.
         self.nowhere = np.zeros(count, bool)
 
@@ -45,11 +51,11 @@ class EnvGroup(abc.ABC):
         """What the ended environments `rows` see next."""
 
     @abc.abstractmethod
-    def generators(self, rows: np.ndarray) -> list[Any]:
+    def generators(self, rows: np.ndarray) -> list[Start]:
         """The random states that `restart(rows)` will start from."""
 
     @abc.abstractmethod
-    def rewind(self, rows: np.ndarray, starts: list[Any]) -> Observed:
+    def rewind(self, rows: np.ndarray, starts: Sequence[Start]) -> Observed:
         """Resets `rows`, each from a seed or one of `generators`' states."""
 
 
@@ -60,106 +66,111 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
-def _state(generator: Any) -> Any:
-    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+def _state(generator: object) -> Start:
+    return dict(generator.bit_generator.state) if isinstance(generator, np.random.Generator) else None
+
+
+def _masks(infos: Sequence[Info]) -> list[Raw] | None:
+    given = any(infos) and any("action_mask" in info for info in infos)
+    return [info.get("action_mask") for info in infos] if given else None
 
 
 class LocalGroup(EnvGroup):
     """Plain environments in this process. Observations are copied before any reset can overwrite them."""
 
-    def __init__(self, envs: list[gymnasium.Env], observations: ObservationLayout, actions: ActionLayout) -> None:
-        super().__init__(len(envs), observations, actions)
+    def __init__(self, envs: Sequence[gymnasium.Env], reader: Reader) -> None:
+        super().__init__(len(envs), reader)
         self.envs = envs
-        self._steps: list[Any] = [env.step for env in envs]
-        self._last: tuple[Any, ...] = ()
+        self._retired: dict[int, tuple[Raw, ...]] = {}
+        self._last: Sequence[Raw] = ()
+        try:
+            inspect.signature(envs[0].unwrapped.reset).bind(seed=None)
+        except TypeError:
+            raise UsageError(f"The environment's reset takes no seed. {_OLD_API}") from None
 
     def retire(self, rows: np.ndarray) -> None:
         """Stops stepping `rows` until the next `reset`. They report their last observation and no reward."""
-        for row in rows:
-            self._steps[row] = lambda _, last=self._last[row]: (last, 0.0, False, False, {})
-
-    def _masks(self, infos: Any) -> np.ndarray | None:
-        for info in infos:
-            if "action_mask" in info:
-                return self.actions.read_masks([info.get("action_mask") for info in infos])
-        return None
+        self._retired |= {row: (self._last[row], 0.0, False, False, {}) for row in rows.tolist()}
 
     def reset(self, seed: int) -> Observed:
-        self._steps = [env.step for env in self.envs]
+        self._retired = {}
         return self.rewind(np.arange(self.count), [seed + row for row in range(self.count)])
 
     def step(self, actions: np.ndarray) -> Outcome:
         # The copy lets an environment write to its action.
-        sent = actions.copy() if self.actions.shape else actions.tolist()
-        results = [step(action) for step, action in zip(self._steps, sent)]
+        sent = actions.copy() if self.reader.actions.shape else actions.tolist()
+        if self.count == 1:
+            results = [self.envs[0].step(sent[0])]
+        else:
+            results = [self._retired.get(row) or env.step(sent[row]) for row, env in enumerate(self.envs)]
         if len(results[0]) != 5:
             raise UsageError(f"The environment's step returned {len(results[0])} values. {_OLD_API}")
-        observations, rewards, terminated, truncated, infos = zip(*results)
-        self._last = observations
-        observed = Observed(self.observations.stack(observations), self._masks(infos) if any(infos) else None)
+        self._last, rewards, terminated, truncated, infos = zip(*results)
+        if self.count == 1:
+            observed = self.reader.one(self._last[0], infos[0].get("action_mask"))
+        else:
+            observed = self.reader.batch(self._last, _masks(infos))
         if any(terminated) or any(truncated):
-            terminations = np.array(terminated, bool).ravel()
-            return (
-                observed,
-                np.array(rewards, float).ravel(),
-                terminations,
-                terminations | np.array(truncated, bool).ravel(),
-            )
-        return observed, np.array(rewards, float).ravel(), self.nowhere, self.nowhere
+            terminations, truncations = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
+            return observed, read_rewards(rewards, self.count), terminations, terminations | truncations
+        return observed, read_rewards(rewards, self.count), self.nowhere, self.nowhere
 
     def restart(self, rows: np.ndarray) -> Observed:
         return self.rewind(rows, [None] * len(rows))
 
-    def generators(self, rows: np.ndarray) -> list[Any]:
+    def generators(self, rows: np.ndarray) -> list[Start]:
         return [_state(self.envs[row].np_random) for row in rows]
 
-    def rewind(self, rows: np.ndarray, starts: list[Any]) -> Observed:
+    def rewind(self, rows: np.ndarray, starts: Sequence[Start]) -> Observed:
         results = []
         for row, start in zip(rows, starts):
             if isinstance(start, dict):
                 self.envs[row].np_random = _generator(start)
-            try:
-                result = self.envs[row].reset(seed=start if isinstance(start, int) else None)
-            except TypeError as error:
-                if "unexpected keyword argument" not in str(error):
-                    raise
-                raise UsageError(f"The environment's {error}. {_OLD_API}") from error
+            result = self.envs[row].reset(seed=start if isinstance(start, int) else None)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise UsageError(f"The environment's reset returned no info. {_OLD_API}")
             results.append(result)
         observations, infos = zip(*results)
-        return Observed(self.observations.read(observations, nested=False), self._masks(infos))
+        return self.reader.batch(observations, _masks(infos))
 
 
 class VectorGroup(EnvGroup):
     """A vector environment in any autoreset mode."""
 
-    def __init__(self, env: Any, observations: ObservationLayout, actions: ActionLayout) -> None:
-        super().__init__(env.num_envs, observations, actions)
-        self.env = env
+    def __init__(self, env: VectorEnv, reader: Reader) -> None:
+        super().__init__(env.num_envs, reader)
+        self.env: Any = env  # Some calls are an AsyncVectorEnv's alone.
         # Some environments write their mode into metadata that others share, so the attribute comes first.
         fallback = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", fallback))
-        self.rewindable = type(env) is AsyncVectorEnv
+        # Without shared memory, Gymnasium's workers reset on the step after an ending even if they were just reset.
+        self._resets_anyway = self.mode == AutoresetMode.NEXT_STEP and not getattr(env.unwrapped, "shared_memory", True)
+        self.rewindable = type(env) is AsyncVectorEnv and not self._resets_anyway
+        self._finals_trusted = not hasattr(env.unwrapped, "env_fns")
         self._after_reset: Observed
-        self._random_states: list[Any] = [None] * self.count
+        self._random_states: list[Start] = [None] * self.count
 
-    def _read(self, observations: Any, info: dict[str, Any]) -> Observed:
-        return Observed(self.observations.read(observations, nested=True), self._masks(info))
+    def _read(self, observations: Raw, info: Info) -> Observed:
+        return self.reader.batch(observations, self._masks(info, range(self.count)), nested=True)
 
-    def _masks(self, info: dict[str, Any]) -> np.ndarray | None:
+    def _masks(self, info: Info, rows: Sequence[int]) -> list[Raw] | None:
         if "action_mask" not in info:
             return None
-        given = info.get("_action_mask", [True] * self.count)
-        return self.actions.read_masks([mask if there else None for mask, there in zip(info["action_mask"], given)])
+        given = info.get("_action_mask", ~self.nowhere)
+        return [info["action_mask"][row] if given[row] else None for row in rows]
 
     def reset(self, seed: int) -> Observed:
-        self.idle = None
-        return self._reset(np.arange(self.count), seed=seed)
+        self.idle, everywhere = None, np.arange(self.count)
+        if self._resets_anyway:
+            # A throwaway step uses up the resets that are pending, and shows which are pending after it.
+            masks = self._reset(everywhere, seed).masks
+            ended = self.step(self.reader.actions.any_legal(self.count, masks))[3]
+            self.idle = ended.nonzero()[0] if ended.any() else None
+        return self._reset(everywhere, seed)
 
-    def _reset(self, rows: np.ndarray, seed: Any = None) -> Observed:
+    def _reset(self, rows: np.ndarray, seed: int | list[int | None] | None = None) -> Observed:
         options = None if len(rows) == self.count else {"reset_mask": np.isin(np.arange(self.count), rows)}
-        observed = select(self._read(*self.env.reset(seed=seed, options=options)), rows)
+        observed = self._read(*self.env.reset(seed=seed, options=options)).select(rows)
         self._remember_generators(rows)
         return observed
 
@@ -177,12 +188,29 @@ class VectorGroup(EnvGroup):
         ended = np.logical_or(terminated, truncated)
         terminated = np.logical_or(terminated, info.get("life_lost", False))
         if not len(rows := ended.nonzero()[0]):
-            return observed, np.array(rewards, float), terminated, self.nowhere
+            return observed, read_rewards(rewards, self.count), terminated, self.nowhere
         if self.mode == AutoresetMode.SAME_STEP:
-            finals = self.observations.stack([info["final_obs"][row] for row in rows])
-            masks = self._masks(info.get("final_info", {}))
-            observed = replace(observed, rows, Observed(finals, None if masks is None else masks[rows]))
-        return observed, np.array(rewards, float), terminated, ended
+            masks = self._masks(info.get("final_info", {}), rows.tolist())
+            finals = self.reader.batch([info["final_obs"][row] for row in rows], masks)
+            if not self._finals_trusted and any(map(np.array_equal, finals.leaves, observed.select(rows).leaves)):
+                self._require_fresh_arrays()
+            observed = observed.replace(rows, finals)
+        return observed, read_rewards(rewards, self.count), terminated, ended
+
+    def _require_fresh_arrays(self) -> None:
+        """A final observation equals the next episode's first. Another environment shows if a reset overwrote it."""
+        with contextlib.closing(self.env.unwrapped.env_fns[0]()) as env:
+            masks = LocalGroup([env], self.reader).reset(0).masks
+            stepped = env.step(self.reader.actions.any_legal(1, masks)[0])[0]
+            leaves = self.reader.observations.leaves
+            copies, fresh = [np.array(leaf.pick(stepped)) for leaf in leaves], env.reset(seed=1)[0]
+            for leaf, copy in zip(leaves, copies):
+                if np.may_share_memory(leaf.pick(stepped), leaf.pick(fresh)) or np.any(copy != leaf.pick(stepped)):
+                    raise UsageError(
+                        f"The environment reuses the array of {leaf.name}, so in same-step autoreset mode Gymnasium "
+                        "overwrites each episode's last observation. Leave autoreset_mode at its default."
+                    )
+        self._finals_trusted = True
 
     def restart(self, rows: np.ndarray) -> Observed:
         if self.mode == AutoresetMode.SAME_STEP:
@@ -191,15 +219,15 @@ class VectorGroup(EnvGroup):
             return self._reset(rows)
         else:
             self.idle = rows
-        return select(self._after_reset, rows)
+        return self._after_reset.select(rows)
 
-    def generators(self, rows: np.ndarray) -> list[Any]:
+    def generators(self, rows: np.ndarray) -> list[Start]:
         states = self._random_states
         if self.rewindable and self.mode != AutoresetMode.SAME_STEP:
             states = list(map(_state, self.env.get_attr("np_random")))
         return [states[row] for row in rows]
 
-    def rewind(self, rows: np.ndarray, starts: list[Any]) -> Observed:
+    def rewind(self, rows: np.ndarray, starts: Sequence[Start]) -> Observed:
         generators = list(self.env.get_attr("np_random"))
         seeds: list[int | None] = [None] * self.count
         for row, start in zip(rows, starts):
@@ -211,7 +239,7 @@ class VectorGroup(EnvGroup):
         return self._reset(rows, seed=seeds)
 
 
-def env_spaces(env: Any) -> tuple[Any, Any]:
+def env_spaces(env: Env) -> tuple[gymnasium.Space, gymnasium.Space]:
     """The observation and action space of one environment of `env`."""
     if isinstance(env, VectorEnv):
         return env.single_observation_space, env.single_action_space
@@ -221,30 +249,26 @@ def env_spaces(env: Any) -> tuple[Any, Any]:
     raise UsageError(f"Expected a gymnasium.Env or VectorEnv. Received: {env!r}. {remedy}")
 
 
-def _same_arrays(ours: ObservationLayout, theirs: ObservationLayout) -> bool:
-    """Whether observations fit. A Box's bounds may differ: the agent keeps using its own."""
-
-    def outline(layout: ObservationLayout) -> dict[Any, Any]:
-        return {
-            leaf.path: (leaf.shape, leaf.dtype.kind) if isinstance(leaf.space, gymnasium.spaces.Box) else leaf.space
-            for leaf in layout.leaves
-        }
-
-    return outline(ours) == outline(theirs)
+def _outline(layout: ObservationLayout) -> dict[tuple[str | int, ...], object]:
+    """What must match for observations to fit. A Box's bounds may differ: the agent keeps using its own."""
+    return {
+        leaf.path: (leaf.shape, leaf.dtype.kind) if isinstance(leaf.space, gymnasium.spaces.Box) else leaf.space
+        for leaf in layout.leaves
+    }
 
 
-def group(env: Any, observations: ObservationLayout, actions: ActionLayout) -> EnvGroup:
+def group(env: Env, reader: Reader) -> EnvGroup:
     """`env` behind the common interface, after checking that it has the agent's spaces."""
     observation_space, action_space = env_spaces(env)
-    if not _same_arrays(observations, ObservationLayout(observation_space)) or action_space != actions.space:
+    if _outline(reader.observations) != _outline(ObservationLayout(observation_space)) or (
+        action_space != reader.actions.space
+    ):
         raise UsageError(
             f"The environment has spaces {observation_space} and {action_space}, but the agent was made for "
-            f"{observations.space} and {actions.space}. For a vector environment, make the agent from its "
-            "single_observation_space and single_action_space."
+            f"{reader.observations.space} and {reader.actions.space}. For a vector environment, make the agent from "
+            "its single_observation_space and single_action_space."
         )
     if type(env) is SyncVectorEnv:
         # Its bookkeeping costs more than a small environment's step, and hides resets.
-        return LocalGroup(list(env.envs), observations, actions)
-    if isinstance(env, VectorEnv):
-        return VectorGroup(env, observations, actions)
-    return LocalGroup([env], observations, actions)
+        return LocalGroup(env.envs, reader)
+    return VectorGroup(env, reader) if isinstance(env, VectorEnv) else LocalGroup([env], reader)

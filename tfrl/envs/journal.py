@@ -1,12 +1,10 @@
 """Enough of the episodes in progress to play them again, with no pickle."""
 
-from typing import Any
-
 import numpy as np
 
-from tfrl.envs.group import EnvGroup
-from tfrl.envs.transitions import replace
+from tfrl.envs.group import EnvGroup, Start
 from tfrl.spaces.observations import Observed
+from tfrl.spaces.rows import State
 
 # Longer episodes are forgotten, so that an endless one cannot fill memory.
 LONGEST_EPISODE = 100_000
@@ -15,7 +13,7 @@ LONGEST_EPISODE = 100_000
 class Journal:
     """Each environment's seed or random state at its last reset, and the actions since."""
 
-    def __init__(self, starts: list[Any]) -> None:
+    def __init__(self, starts: list[Start]) -> None:
         self.starts = starts
         self.actions: list[np.ndarray] = []
         self.ticks = 0
@@ -27,7 +25,7 @@ class Journal:
         if len(self.actions) > LONGEST_EPISODE:
             del self.actions[: LONGEST_EPISODE // 10]
 
-    def begin(self, rows: np.ndarray, starts: list[Any]) -> None:
+    def begin(self, rows: np.ndarray, starts: list[Start]) -> None:
         for row, start in zip(rows, starts):
             self.starts[row], self.began[row] = start, self.ticks
         del self.actions[: max(0, len(self.actions) - (self.ticks - min(self.began)))]
@@ -48,24 +46,19 @@ class Journal:
                 return None
             # All step together, so an environment plays throwaway episodes until its own is due to begin.
             if len(rows := np.flatnonzero(ended | (began == tick))):
-                observed = replace(observed, rows, envs.rewind(rows, [self.starts[row] for row in rows]))
+                observed = observed.replace(rows, envs.rewind(rows, [self.starts[row] for row in rows]))
             if tick < self.ticks:
                 actions = self.actions[tick - self.ticks].copy()
                 if observed.masks is not None:
-                    actions[began > tick] = envs.actions.first_legal(observed.masks)[began > tick]
+                    actions[began > tick] = envs.reader.actions.any_legal(envs.count, observed.masks)[began > tick]
                 observed, _, _, ended = envs.step(actions)
         return observed
 
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "starts": self.starts,
-            "began": self.began,
-            "ticks": self.ticks,
-            "actions": np.array(self.actions),
-        }
+    def get_state(self) -> State:
+        return {"starts": self.starts, "began": self.began, "ticks": self.ticks, "actions": np.array(self.actions)}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Journal":
+    def from_state(cls, state: State) -> "Journal":
         journal = cls(state["starts"])
         journal.began, journal.ticks, journal.actions = state["began"], state["ticks"], list(state["actions"])
         return journal

@@ -1,5 +1,6 @@
 """Values that change with the number of environment steps."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,19 @@ class Linear(NamedTuple):
     end: float
     steps: int
 
+    def at(self, step: Any, minimum: Callable[..., Any] = np.minimum) -> Any:
+        """For arrays, or with TensorFlow's `minimum` for tensors."""
+        return self.start + (self.end - self.start) * minimum(step / self.steps, 1.0)
 
-def values_at(schedule: Any, steps: np.ndarray) -> np.ndarray:
-    """A number, `Linear` or Keras schedule at each of the ascending `steps`."""
+
+# A number, a line or a Keras schedule.
+Rate = float | Linear | Callable[[int], float]
+
+
+def values_at(schedule: Rate, steps: np.ndarray) -> np.ndarray:
+    """Its value at each of the ascending `steps`."""
     if isinstance(schedule, Linear):
-        return np.interp(steps, [0, schedule.steps], [schedule.start, schedule.end])
+        return schedule.at(steps)
     if callable(schedule):
         # A Keras schedule costs more to call than many environment steps, so interpolate.
         ends = [int(steps.min()), int(steps.max())]

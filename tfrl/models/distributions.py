@@ -1,7 +1,6 @@
 """Action distributions: the only code that imports TensorFlow Probability, which takes most of a second."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -11,24 +10,24 @@ from tfrl.math.losses import ILLEGAL
 tfd = tfp.distributions
 
 
-def categorical(logits: tf.Tensor) -> Any:
+def categorical(logits: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.Categorical(logits=logits)
 
 
-def multi_categorical(logits: Sequence[tf.Tensor]) -> Any:
+def multi_categorical(logits: Sequence[tf.Tensor]) -> tfp.distributions.Distribution:
     """Independent choices. Padding with impossible ones lets a single distribution hold them all."""
     widest = max(part.shape[1] for part in logits)
     padded = [tf.pad(part, [[0, 0], [0, widest - part.shape[1]]], constant_values=ILLEGAL) for part in logits]
     return tfd.Independent(tfd.Categorical(logits=tf.stack(padded, axis=1)), 1)
 
 
-def bernoulli(logits: tf.Tensor) -> Any:
+def bernoulli(logits: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.Independent(tfd.Bernoulli(logits=logits), logits.shape.rank - 1)
 
 
-def gaussian(means: tf.Tensor, deviations: tf.Tensor) -> Any:
+def gaussian(means: tf.Tensor, deviations: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.Independent(tfd.Normal(means, deviations), 1)
 
 
-def squashed_gaussian(means: tf.Tensor, deviations: tf.Tensor) -> Any:
+def squashed_gaussian(means: tf.Tensor, deviations: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.TransformedDistribution(gaussian(means, deviations), tfp.bijectors.Tanh())

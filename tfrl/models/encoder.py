@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -10,8 +10,10 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.math.moments import Moments
 from tfrl.spaces.observations import Leaf, ObservationLayout, channel_axis
+
+# What networks take: one tensor, or several by name.
+Encoded: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 
 
 def leaf_specs(leaves: Sequence[Leaf], batch: int | None = None) -> list[tf.TensorSpec]:
@@ -42,6 +44,7 @@ class Encoder(keras.Layer):
     ) -> None:
         super().__init__(name="encoder", dtype="float32")
         self.layout, self.preprocess, self.center_pixels = layout, preprocess, center_pixels
+        self.options = {"normalize": normalize, "center_pixels": center_pixels}
         self.stored = layout if preprocess is None else _stored_layout(layout, preprocess)
         self.has_images = any(channel_axis(leaf.space) is not None for leaf in self.stored.leaves)
         # By leaf name: the mean and the reciprocal of the deviation, stacked.
@@ -59,7 +62,7 @@ class Encoder(keras.Layer):
     def compact(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return list(leaves) if self.preprocess is None else [self.preprocess(self.layout.nest(leaves))]
 
-    def encode(self, stored: Sequence[tf.Tensor]) -> Any:
+    def encode(self, stored: Sequence[tf.Tensor]) -> Encoded:
         results, vectors = {}, []
         for leaf, values in zip(self.stored.leaves, stored):
             if channel_axis(leaf.space) is not None:
@@ -73,7 +76,7 @@ class Encoder(keras.Layer):
             results["vector_" if "vector" in results else "vector"] = tf.concat(vectors, 1)
         return results if len(results) > 1 else results.popitem()[1]
 
-    def example(self, count: int = 2) -> Any:
+    def example(self, count: int = 2) -> Encoded:
         """An encoded batch, to build and check networks on."""
         return self.encode([tf.constant(leaf) for leaf in self.stored.examples(count)])
 
@@ -103,26 +106,3 @@ class Encoder(keras.Layer):
         bottom = -1.0 if self.center_pixels else 0.0
         scale = (1 - bottom) / (high - low)
         return images * scale + (bottom - low * scale) if bottom or low else images * scale
-
-
-class Normalizer:
-    """Keeps an encoder's statistics, in float64 on the host."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self.moments = {name: Moments(tuple(variable.shape[1:])) for name, variable in encoder.statistics.items()}
-
-    def update(self, stored: Sequence[np.ndarray]) -> None:
-        for leaf, values in zip(self._encoder.stored.leaves, stored):
-            if moments := self.moments.get(leaf.name):
-                if not moments.count:
-                    self._adopt(leaf.name)
-                moments.update(values)
-                statistics = np.stack([moments.mean, 1 / np.sqrt(moments.variance + 1e-8)])
-                self._encoder.statistics[leaf.name].assign(statistics.astype(np.float32))
-
-    def _adopt(self, name: str) -> None:
-        """Statistics that came through `set_weights` are worth keeping: the networks were trained on them."""
-        mean, precision = self._encoder.statistics[name].numpy().astype(float)
-        if np.any(mean):
-            self.moments[name].set_state({"count": 10_000, "mean": mean, "variance": precision**-2})

@@ -6,6 +6,7 @@ and converts to LiteRT, which has no sampling.
 
 import abc
 import importlib
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -14,8 +15,11 @@ from tfrl.errors import UsageError
 from tfrl.math.losses import ILLEGAL, masked
 from tfrl.spaces.actions import ActionLayout
 
+# One of TensorFlow Probability's, which is imported only when needed.
+Distribution = Any
 
-def _distributions() -> Any:
+
+def _distributions() -> ModuleType:
     with tf.init_scope():  # The first use may be inside a trace.
         return importlib.import_module("tfrl.models.distributions")
 
@@ -28,17 +32,17 @@ class Head(abc.ABC):
         self.units = self.noise_size = actions.mask_size or actions.size
 
     @abc.abstractmethod
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         """Actions in the networks' terms."""
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         """What an export returns beside the action."""
         return {}
 
 
 class StochasticHead(Head):
     @abc.abstractmethod
-    def distribution(self, outputs: tf.Tensor, masks: Any = None) -> Any:
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
         """A TensorFlow Probability distribution over actions."""
 
     @abc.abstractmethod
@@ -65,10 +69,10 @@ class Greedy(Head):
         _require(not actions.shape, "Discrete actions", actions, f"Use {other}.")
         super().__init__(actions)
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         return _best(self.actions, masked(outputs + noise, masks))
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return {"q_values": outputs}
 
 
@@ -84,26 +88,26 @@ class Deterministic(Head):
         _require_bounded_box(actions)
         super().__init__(actions)
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         return tf.clip_by_value(outputs + noise, -1.0, 1.0)
 
 
 class Categorical(StochasticHead):
     """One logit a choice; for MultiDiscrete, the dimensions one after another."""
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         return _best(self.actions, masked(outputs + noise, masks))
 
     def noise(self, uniform: tf.Tensor) -> tf.Tensor:
         return -tf.math.log(-tf.math.log(uniform))  # Gumbel.
 
-    def distribution(self, outputs: tf.Tensor, masks: Any = None) -> Any:
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
         logits = masked(outputs, masks)
         if not self.actions.shape:
             return _distributions().categorical(logits)
         return _distributions().multi_categorical(tf.split(logits, self.actions.choices, 1))
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         parts = tf.split(masked(outputs, masks), self.actions.choices, 1)
         return {"probabilities": tf.concat([tf.nn.softmax(part) for part in parts], 1)}
 
@@ -117,20 +121,20 @@ class Bernoulli(StochasticHead):
         super().__init__(actions)
         self.units = self.noise_size = actions.size
 
-    def _logits(self, outputs: tf.Tensor, masks: Any) -> tf.Tensor:
+    def _logits(self, outputs: tf.Tensor, masks: tf.Tensor | None) -> tf.Tensor:
         logits = outputs if self.actions.shape else outputs[:, 0]
         return logits if masks is None else tf.where(masks[:, 0], masked(logits, masks[:, 1]), -ILLEGAL)
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         return tf.cast(self._logits(outputs + noise, masks) > 0, tf.int32)
 
     def noise(self, uniform: tf.Tensor) -> tf.Tensor:
         return tf.math.log(uniform) - tf.math.log1p(-uniform)  # Logistic.
 
-    def distribution(self, outputs: tf.Tensor, masks: Any = None) -> Any:
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
         return _distributions().bernoulli(self._logits(outputs, masks))
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         ones = tf.sigmoid(self._logits(outputs, masks))
         return {"probabilities": ones if self.actions.shape else tf.stack([1 - ones, ones], 1)}
 
@@ -146,17 +150,17 @@ class Gaussian(StochasticHead):
         means, log_deviations = tf.split(outputs, 2, axis=1)
         return means, tf.exp(tf.clip_by_value(log_deviations, -10.0, 2.0))
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         means, deviations = self.parameters(outputs)
         return means + deviations * noise
 
     def noise(self, uniform: tf.Tensor) -> tf.Tensor:
         return tf.math.ndtri(uniform)
 
-    def distribution(self, outputs: tf.Tensor, masks: Any = None) -> Any:
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
         return _distributions().gaussian(*self.parameters(outputs))
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         means, deviations = self.parameters(outputs)
         return {
             "mean": means * self.actions.scale + self.actions.offset,
@@ -171,10 +175,10 @@ class SquashedGaussian(Gaussian):
         _require_bounded_box(actions)
         super().__init__(actions)
 
-    def choose(self, outputs: tf.Tensor, masks: Any = None, noise: Any = 0.0) -> tf.Tensor:
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
         return tf.tanh(super().choose(outputs, masks, noise))
 
-    def distribution(self, outputs: tf.Tensor, masks: Any = None) -> Any:
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
         return _distributions().squashed_gaussian(*self.parameters(outputs))
 
     def sample(self, outputs: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -185,7 +189,7 @@ class SquashedGaussian(Gaussian):
         squashing = distribution.bijector.forward_log_det_jacobian(unsquashed, event_ndims=1)
         return tf.tanh(unsquashed), distribution.distribution.log_prob(unsquashed) - squashing
 
-    def describe(self, outputs: tf.Tensor, masks: Any = None) -> dict[str, tf.Tensor]:
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return dict(zip(("pre_tanh_mean", "pre_tanh_stddev"), self.parameters(outputs)))
 
 
@@ -194,3 +198,13 @@ def stochastic_head(actions: ActionLayout, distribution: str = "auto") -> Stocha
     if distribution == "bernoulli" or not (actions.continuous or actions.choices):
         return Bernoulli(actions)
     return Gaussian(actions) if actions.continuous else Categorical(actions)
+
+
+def named(name: str) -> type[Head]:
+    """A kind of head among those that are imported."""
+    kinds: list[Any] = [Head]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if kind.__name__ == name:
+            return kind
+    raise UsageError(f"This policy has a head of the class {name}. Import that class first.")

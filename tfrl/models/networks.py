@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.models.encoder import Encoded
 from tfrl.settings import AgentSettings
 
 # Filters, kernel size and stride. The large one is from Mnih et al. (2015), and needs 36 pixels a side.
@@ -16,6 +17,7 @@ LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
 
 
+@keras.saving.register_keras_serializable("tfrl")
 class Dueling(keras.Layer):
     """Q = V + A - mean(A) (Wang et al., 2016), from [batch, 1 + actions]."""
 
@@ -24,6 +26,7 @@ class Dueling(keras.Layer):
         return outputs[:, :1] + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
 
+@keras.saving.register_keras_serializable("tfrl")
 class AppendLogDeviation(keras.Layer):
     """Adds a learned log deviation for each mean, the same for every observation."""
 
@@ -34,13 +37,14 @@ class AppendLogDeviation(keras.Layer):
         return tf.concat([means, tf.zeros_like(means) + self.log_deviation], axis=1)
 
 
+@keras.saving.register_keras_serializable("tfrl")
 class PatchConv2D(keras.layers.Conv2D):
     """An unpadded convolution whose size is a multiple of its stride, as one matrix product and shifted sums.
 
     On an image's few channels, a CPU spends longer copying out overlapping windows than multiplying them.
     """
 
-    def convolution_op(self, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+    def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
         stride, filters = self.strides[0], self.filters
         span, run = self.kernel_size[0] // stride, stride * inputs.shape[3]
         height, width = inputs.shape[1] // stride, inputs.shape[2] // stride
@@ -77,7 +81,7 @@ class NetworkBuilder:
             "bias_initializer": keras.initializers.Constant(self._settings.bias_value),
         }
 
-    def _features(self, inputs: Any) -> Any:
+    def _features(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
         if len(inputs.shape) == 4 and min(inputs.shape[1:3]) >= 5:
             layers, padding = self._settings.conv_layers or LARGE_IMAGE_LAYERS, self._settings.conv_padding
             if not self._settings.conv_layers and min(inputs.shape[1:3]) < 36:
@@ -91,17 +95,21 @@ class NetworkBuilder:
                 )(inputs)
         return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
 
-    def build(self, example: Any, units: int, last: keras.Layer | None = None, name: str | None = None) -> keras.Model:
+    def build(
+        self, example: Encoded, units: int, last: keras.Layer | None = None, name: str | None = None
+    ) -> keras.Model:
         """Convolutions on each image, dense layers on everything together, then `units` outputs and `last`."""
         inputs = symbolic(example)
         features = [self._features(one) for one in keras.tree.flatten(inputs)]
         hidden = features[0] if len(features) == 1 else keras.layers.Concatenate()(features)
         for width in self._settings.hidden_units:
             hidden = keras.layers.Dense(width, self._settings.activation, **self._initializers())(hidden)
-        outputs = keras.layers.Dense(units, **self._initializers())(hidden)
+        outputs = keras.layers.Dense(units, dtype="float32", **self._initializers())(hidden)
+        if last is not None:
+            last.dtype_policy = "float32"
         return _model(inputs, outputs if last is None else last(outputs), name)
 
-    def twin(self, network: keras.Model, example: Any) -> keras.Model:
+    def twin(self, network: keras.Model, example: Encoded) -> keras.Model:
         """A network like `network`, with fresh weights."""
         try:
             twin = keras.models.clone_model(network)
@@ -116,18 +124,25 @@ class NetworkBuilder:
         return twin
 
 
-def symbolic(example: Any) -> Any:
+def symbolic(example: Encoded) -> Encoded:
     return keras.tree.map_structure(lambda tensor: keras.Input(tuple(tensor.shape[1:])), example)
 
 
-def _model(inputs: Any, outputs: Any, name: str | None) -> keras.Model:
+def _model(inputs: Encoded, outputs: keras.KerasTensor, name: str | None) -> keras.Model:
     # Keras asks for inputs named after their keys, but a user's key could clash with a layer's name.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         return keras.Model(inputs, outputs, name=name)
 
 
-def side_by_side(networks: Sequence[keras.Model], example: Any, name: str) -> keras.Model:
+def in_float32(network: keras.Model, example: Encoded) -> keras.Model:
+    """`network`, with a cast after it if it computes in another type. Targets and losses need the precision."""
+    if network(example, training=False).dtype == tf.float32:
+        return network
+    inputs = symbolic(example)
+    return _model(inputs, keras.layers.Activation("linear", dtype="float32")(network(inputs)), network.name)
+
+
+def side_by_side(networks: Sequence[keras.Model], example: Encoded, name: str) -> keras.Model:
     """One model whose columns are the outputs of `networks`."""
     inputs = symbolic(example)
     for index, network in enumerate(networks):
@@ -136,7 +151,7 @@ def side_by_side(networks: Sequence[keras.Model], example: Any, name: str) -> ke
     return _model(inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name)
 
 
-def check_network(network: Any, example: Any, units: Sequence[int], role: str) -> int:
+def check_network(network: object, example: Encoded, units: Sequence[int], role: str) -> int:
     """Builds a network by calling it, and returns its number of outputs, which must be one of `units`."""
     if not isinstance(network, keras.Model):
         raise UsageError(f"{role} must be a keras.Model. Received: {network!r}")

@@ -1,13 +1,13 @@
 """Target networks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.math.packing import Packing
+from tfrl.models.encoder import Encoded
 
 
 class TargetNetwork:
@@ -26,7 +26,7 @@ class TargetNetwork:
         """The current values, in the order of the network's weights."""
         return self._packing.unpack(self.variables)
 
-    def __call__(self, inputs: Any, training: bool = False) -> Any:
+    def __call__(self, inputs: Encoded | list[Encoded], training: bool = False) -> tf.Tensor:
         with keras.StatelessScope(list(zip(self.network.weights, self.weights))):
             return self.network(inputs, training=False)
 

@@ -14,6 +14,7 @@ from tfrl.saving.files import write_text
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.config import space_from_config
 from tfrl.spaces.observations import ObservationLayout, Observed
+from tfrl.spaces.reader import Reader
 from tfrl.training import evaluation
 
 FORMAT_VERSION = 1
@@ -73,7 +74,7 @@ class ExportedPolicy:
         self, env: Any, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
     ) -> evaluation.Evaluation:
         """As `Agent.evaluate`."""
-        layouts = self.observations, self.actions
+        reader = Reader(self.observations, self.actions)
         return evaluation.evaluate(
-            lambda observed: self.serve(observed)["action"], env, layouts, episodes, seed, max_steps
+            lambda observed: self.serve(observed)["action"], env, reader, self.info, episodes, seed, max_steps
         )

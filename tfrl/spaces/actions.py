@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
-from tfrl.spaces.observations import is_array_space
+from tfrl.spaces.observations import Raw, is_array_space
 
 
 def _float32_towards(bound: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -49,33 +49,40 @@ class ActionLayout:
             self.offset = ((high + low) / 2).astype(np.float32)
             self.scale = ((high - low) / 2).astype(np.float32)
 
-    def from_env(self, action: Any) -> np.ndarray:
+    def from_env(self, action: Raw) -> np.ndarray:
         """One environment action as a batch of one, in the networks' terms."""
-        shifted = np.reshape(action, (1, *self.shape)) - self.offset
-        if self.continuous:
-            return (shifted / np.where(self.scale > 0, self.scale, 1)).astype(self.dtype)
-        if (shifted < 0).any() or (shifted >= (self.choices or 2)).any():
-            raise UsageError(f"The action {action!r} is not in the action space {self.space}.")
-        return shifted.astype(self.dtype)
+        if np.size(action) == self.size:
+            shifted = np.reshape(action, (1, *self.shape)) - self.offset
+            if self.continuous:
+                return (shifted / np.where(self.scale > 0, self.scale, 1)).astype(self.dtype)
+            if ((shifted >= 0) & (shifted < (self.choices or 2)) & (shifted % 1 == 0)).all():
+                return shifted.astype(self.dtype)
+        raise UsageError(f"The action {action!r} is not in the action space {self.space}.")
 
-    def first_legal(self, masks: np.ndarray) -> np.ndarray:
-        """Environment actions that `masks` allow."""
-        parts = np.split(masks, np.cumsum(self.choices)[:-1], axis=1)
-        return (np.stack([part.argmax(axis=1) for part in parts], 1) + self.offset).reshape(-1, *self.space.shape)
+    def any_legal(self, count: int, masks: np.ndarray | None) -> np.ndarray:
+        """Throwaway actions for `count` environments."""
+        indices = np.zeros((count, self.size), int)
+        if masks is not None:
+            parts = np.split(masks, np.cumsum(self.choices)[:-1], axis=1)
+            indices = np.stack([part.argmax(axis=1) for part in parts], 1)
+        actions = np.clip(indices + self.offset, self.low, self.high) if self.continuous else indices + self.offset
+        return actions.reshape(count, *self.space.shape).astype(self.space.dtype)
 
-    def read_masks(self, masks: Sequence[Any]) -> np.ndarray:
+    def read_masks(self, masks: Sequence[Raw]) -> np.ndarray:
         """One mask an observation, as [batch, mask_size]. A missing or empty mask allows everything."""
         if not self.choices:
             raise UsageError(f"An action mask needs Discrete or MultiDiscrete actions. Received: {self.space}")
         legal = np.ones((len(masks), self.mask_size), bool)
         for row, mask in zip(legal, masks):
-            if mask is not None:
-                flat = np.hstack(mask) if isinstance(mask, tuple) else np.ravel(mask)
-                if flat.size != self.mask_size:
-                    raise UsageError(
-                        f"An action mask for {self.space} must have {self.mask_size} entries. Received: {flat.size}"
-                    )
-                row[:] = flat
+            try:
+                if mask is not None:
+                    flat = np.hstack(mask) if isinstance(mask, tuple | list) else np.ravel(mask)
+                    row[:] = flat.astype(float).reshape(self.mask_size) > 0
+            except (ValueError, TypeError):
+                raise UsageError(
+                    f"An action mask for {self.space} must have {self.mask_size} entries, each 0 or 1. "
+                    f"Received: {mask!r}"
+                ) from None
         start = 0
         for count in self.choices:
             part = legal[:, start : start + count]

@@ -10,8 +10,11 @@ from gymnasium import spaces
 
 from tfrl.errors import UsageError
 
+# An observation, action or mask as an environment or a user has it, or a batch of them: nothing is known of it yet.
+Raw = Any
 
-def is_array_space(space: Any) -> bool:
+
+def is_array_space(space: object) -> bool:
     return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
@@ -21,21 +24,42 @@ class Observed(NamedTuple):
     leaves: list[np.ndarray]
     masks: np.ndarray | None = None
 
+    @classmethod
+    def join(cls, parts: Sequence["Observed"]) -> "Observed":
+        leaves, masks = zip(*parts)
+        joined = [np.concatenate(leaf) for leaf in zip(*leaves)]
+        if not (given := [mask for mask in masks if mask is not None]):
+            return cls(joined)
+        filled = [np.ones((len(one[0]), given[0].shape[1]), bool) if mask is None else mask for one, mask in parts]
+        return cls(joined, np.concatenate(filled))
+
+    def select(self, rows: slice | np.ndarray) -> "Observed":
+        return Observed([leaf[rows] for leaf in self.leaves], None if self.masks is None else self.masks[rows])
+
+    def replace(self, rows: np.ndarray, fresh: "Observed") -> "Observed":
+        """A copy whose `rows` (ascending indices) are taken from `fresh`."""
+        count = len(self.leaves[0])
+        if len(rows) == count:
+            return fresh
+        order = np.arange(count)
+        order[rows] = np.arange(count, count + len(rows))
+        return Observed.join([self, fresh]).select(order)
+
 
 class Leaf(NamedTuple):
     name: str
     path: tuple[str | int, ...]
-    space: Any
+    space: Any  # A Box, Discrete, MultiDiscrete or MultiBinary.
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def pick(self, observation: Any) -> Any:
+    def pick(self, observation: Raw) -> Raw:
         for key in self.path:
             observation = observation[key]
         return observation
 
 
-def channel_axis(space: Any) -> int | None:
+def channel_axis(space: spaces.Space) -> int | None:
     """The axis of an image space's channels or stacked frames (0 if it has none); None if it is no image."""
     if not isinstance(space, spaces.Box):
         return None
@@ -48,7 +72,7 @@ def channel_axis(space: Any) -> int | None:
     return 0 if len(shape) == 4 and min(shape[1:3]) >= 5 else None
 
 
-def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     if is_array_space(space):
         yield path, space
     elif isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
@@ -62,7 +86,7 @@ def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str |
 
 
 class ObservationLayout:
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
         taken = {"action_mask", "seed"}  # The export's other inputs.
@@ -74,44 +98,12 @@ class ObservationLayout:
                 name = f"observation_{name}"
             taken.add(name.lower())
             self.leaves.append(Leaf(name, path, leaf, leaf.shape, leaf.dtype))
-        self._lone_dtype = None if self.leaves[0].path else self.leaves[0].dtype
-        self._lone_shape = None if self.leaves[0].path else self.leaves[0].shape
 
-    def stack(self, observations: Sequence[Any]) -> list[np.ndarray]:
-        """Copies single observations into a batch."""
-        if self._lone_dtype is not None:
-            return [np.array(observations, self._lone_dtype)]
-        return [np.array([leaf.pick(one) for one in observations], leaf.dtype) for leaf in self.leaves]
-
-    def split(self, batch: Any) -> list[np.ndarray]:
-        """Copies a batch that is nested like the space, as vector environments give it."""
-        return [np.array(leaf.pick(batch), leaf.dtype) for leaf in self.leaves]
-
-    def read(self, batch: Any, *, nested: bool) -> list[np.ndarray]:
-        """`split` or `stack`, for observations that may not fit the space."""
-        try:
-            arrays = self.split(batch) if nested else self.stack(batch)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise UsageError(f"An observation does not fit the space {self.space}: {error!r}") from None
-        for leaf, array in zip(self.leaves, arrays):
-            if array.shape[1:] != leaf.shape or not array.ndim:
-                raise UsageError(
-                    f"A batch of {leaf.name} must have shape {('batch', *leaf.shape)}, as the observation space "
-                    f"says. Received: {array.shape}"
-                )
-        return arrays
-
-    def read_one(self, observation: Any) -> list[np.ndarray]:
-        """`read` for a single observation, which `act` needs within microseconds."""
-        if type(observation) is np.ndarray and observation.shape == self._lone_shape:
-            return [observation.astype(self._lone_dtype)[None]]
-        return self.read([observation], nested=False)
-
-    def nest(self, arrays: Sequence[Any]) -> Any:
-        """The inverse of `split`."""
+    def nest(self, arrays: Sequence[Raw]) -> Raw:
+        """An array for each leaf, nested like the space."""
         remaining = iter(arrays)
 
-        def fill(space: Any) -> Any:
+        def fill(space: spaces.Space) -> Raw:
             if isinstance(space, spaces.Dict):
                 return {key: fill(child) for key, child in space.items()}
             return tuple(map(fill, space)) if isinstance(space, spaces.Tuple) else next(remaining)

@@ -2,23 +2,62 @@
 
 import math
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from tfrl.envs.collector import Episode
+from tfrl.envs.group import Env
+from tfrl.envs.seeds import episode_seed
+from tfrl.envs.source import Episode
 from tfrl.models.encoder import leaf_specs
 
+Logs = dict[str, float]
 _HISTOGRAM_ROWS = 32
+
+
+class Trainee(Protocol):
+    """What `fit` itself needs of the object that callbacks get as `model`."""
+
+    stop_training: bool
+
+    @property
+    def steps(self) -> int: ...
+
+    def backup_view(self) -> object: ...
+
+    def finalize_weights(self) -> None: ...
+
+
+class Validation(keras.callbacks.Callback):
+    """Logs the greedy policy's score after each epoch, as `val_mean_return`. `others` hear of it as a test."""
+
+    def __init__(
+        self, env: Env, episodes: int, others: Sequence[keras.callbacks.Callback] = (), max_steps: int | None = None
+    ) -> None:
+        super().__init__()
+        self._env, self._episodes, self._others, self._max_steps = env, episodes, others, max_steps
+
+    def score(self, episodes: int, offset: int = 0) -> float:
+        """On episodes that this step alone has, from number `offset` of them."""
+        seed = episode_seed("validation", self.model.seed, self.model.steps) + offset
+        return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._max_steps).mean_return
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        for callback in self._others:
+            callback.on_test_begin({})
+        logs["val_mean_return"] = self.score(self._episodes)
+        for callback in self._others:
+            callback.on_test_end({"mean_return": logs["val_mean_return"]})
 
 
 class ProgressBar(keras.callbacks.Callback):
     """What `fit(verbose=1)` shows."""
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         total = self.params["last_step"]
         self._bar = tqdm(
             total=total if total < math.inf else None,
@@ -28,7 +67,7 @@ class ProgressBar(keras.callbacks.Callback):
             mininterval=0.5,
         )
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         scores = {
             label: logs.get(key, math.nan) for label, key in (("return", "mean_return"), ("greedy", "val_mean_return"))
         }
@@ -40,7 +79,7 @@ class ProgressBar(keras.callbacks.Callback):
     def on_episode_end(self, episode: Episode) -> None:
         self._bar.update(self.model.steps - self._bar.n)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         self._bar.close()
 
 
@@ -51,17 +90,17 @@ class ScalarReport(keras.callbacks.Callback):
         super().__init__()
         self._log_dir = os.fspath(log_dir)
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._writer = tf.summary.create_file_writer(self._log_dir)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._write({name: value for name, value in logs.items() if not math.isnan(value)})
         self._writer.flush()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         self._writer.close()
 
-    def _write(self, scalars: dict[str, Any]) -> None:
+    def _write(self, scalars: Logs) -> None:
         with self._writer.as_default(step=self.model.steps):
             for name, value in scalars.items():
                 tf.summary.scalar(name, value)
@@ -70,7 +109,7 @@ class ScalarReport(keras.callbacks.Callback):
 class DetailedReport(ScalarReport):
     """Also writes the policy's graph, each episode's figures, and each epoch's layer activations."""
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         policy = self.model.policy
         with self._writer.as_default():
@@ -92,7 +131,7 @@ class DetailedReport(ScalarReport):
             figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts)}
         self._write({f"episode/{name}": value for name, value in figures.items()})
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self._activations is not None:
             encoded = self.model.encoder.encode(self._stored_observations())
             with self._writer.as_default(step=self.model.steps):
@@ -104,6 +143,6 @@ class DetailedReport(ScalarReport):
         """A spread from the replay if there is one: after a whole episode, the current one is always the start."""
         agent = self.model
         if not (replay := getattr(agent, "replay", None)):
-            return agent.encoder.compact([tf.constant(leaf) for leaf in agent.trainer.collector.observed.leaves])
+            return agent.encoder.compact([tf.constant(leaf) for leaf in agent.trainer.source.observed.leaves])
         rows = np.linspace(0, len(replay) - 1, _HISTOGRAM_ROWS, dtype=np.int32)
-        return replay.gather(replay.tensors(), tf.constant(rows), agent.gamma, 1).observations
+        return replay.gather(replay.tensors(), tf.constant(rows)).observations

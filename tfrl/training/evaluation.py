@@ -1,19 +1,18 @@
 """Scoring a policy on whole episodes. Nothing here imports TensorFlow."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
-from tfrl.envs import atari
-from tfrl.envs.collector import require_finite
+from tfrl.envs import atari, normalizers
 from tfrl.envs.describe import env_spec
-from tfrl.envs.group import EnvGroup, LocalGroup, group
-from tfrl.envs.transitions import replace
+from tfrl.envs.group import Env, EnvGroup, LocalGroup, group
 from tfrl.fields import COUNT, NATURAL, checked, optional
-from tfrl.spaces.actions import ActionLayout
-from tfrl.spaces.observations import ObservationLayout, Observed
+from tfrl.spaces.observations import Observed
+from tfrl.spaces.reader import Reader
+from tfrl.spaces.rows import State
 
 # Where an environment with no time limit is cut off.
 DEFAULT_STEP_LIMIT = 10_000
@@ -28,7 +27,7 @@ class Evaluation(NamedTuple):
         return float(self.returns.mean())
 
 
-def step_limit(env: Any) -> int:
+def step_limit(env: Env) -> int:
     """The environment's own time limit, or else the default."""
     if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv):
         env = env.unwrapped.envs[0]
@@ -46,8 +45,8 @@ def _play_round(
     observed = envs.reset(seed)
     returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
     playing = np.arange(envs.count) < wanted
-    left = wanted
-    for step in range(1, limit + 1):
+    left, late = wanted, np.isin(np.arange(envs.count), [] if envs.idle is None else envs.idle)
+    for step in range(1, limit + 1 + late.any()):
         observed, rewards, _, ended = envs.step(choose(observed))
         returns += rewards if left == envs.count else rewards * playing
         if ended is not envs.nowhere:
@@ -59,16 +58,16 @@ def _play_round(
             if isinstance(envs, LocalGroup):
                 envs.retire(rows)
             else:
-                observed = replace(observed, rows, envs.restart(rows))
+                observed = observed.replace(rows, envs.restart(rows))
     lengths[playing] = limit
-    require_finite(returns.sum(keepdims=True), "rewards of an evaluation episode that ended", int(lengths.max()))
-    return Evaluation(returns[:wanted], lengths[:wanted])
+    return Evaluation(returns[:wanted], (lengths - (late & ~playing))[:wanted])
 
 
 def evaluate(
     choose: Callable[[Observed], np.ndarray],
-    env: Any,
-    layouts: tuple[ObservationLayout, ActionLayout],
+    env: Env,
+    reader: Reader,
+    env_info: State,
     episodes: int,
     seed: int | None,
     max_steps: int | None,
@@ -77,10 +76,10 @@ def evaluate(
     episodes = checked("episodes", episodes, COUNT)
     seed = checked("seed", seed, optional(NATURAL))
     seed = int(np.random.default_rng().integers(2**30)) if seed is None else seed
-    group(env, *layouts)  # Refuses what is no environment before anything asks it questions.
+    group(env, reader)  # Refuses what is no environment before anything asks it questions.
     limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, COUNT)
-    with atari.raw_rewards(env) as scored:
-        envs = group(scored, *layouts)
+    with atari.raw_rewards(env) as scored, normalizers.switched_off(scored, env_info, training=False):
+        envs = group(scored, reader)
         rounds = [
             _play_round(choose, envs, min(envs.count, episodes - done), seed + done, limit)
             for done in range(0, episodes, envs.count)

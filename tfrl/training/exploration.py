@@ -1,12 +1,12 @@
 """Exploration, as the noise that a policy's head adds. Drawing it for many steps at once makes it cheap."""
 
 import abc
-from typing import Any
 
 import numpy as np
 
-from tfrl.math.schedules import values_at
+from tfrl.math.schedules import Rate, values_at
 from tfrl.models.heads import StochasticHead
+from tfrl.spaces.rows import State
 
 _ROWS = 512
 
@@ -18,6 +18,11 @@ class Exploration(abc.ABC):
         self._table = np.zeros((0, 0, 0), np.float32)
         self._used = 0
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_":  # A parameter, which the noise that is already drawn knows nothing of.
+            vars(self).update(_table=np.zeros((0, 0, 0), np.float32), _used=0)
+        object.__setattr__(self, name, value)
+
     @abc.abstractmethod
     def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
         """Noise [rows, size] for the environment `steps` [rows]."""
@@ -28,26 +33,24 @@ class Exploration(abc.ABC):
     def next(self, random: np.random.Generator, step: int, first: np.ndarray, size: int) -> np.ndarray:
         """Noise for one step of each environment. `first` says which are starting an episode."""
         count = len(first)
+        state = vars(self)  # Past `__setattr__`, which would cost more than all the rest.
         if self._used == len(self._table) or self._table.shape[1] != count:
             steps = step + np.arange(count * max(1, _ROWS // count))
-            self._table, self._used = (
-                self.draw(random, steps, size).astype(np.float32).reshape(-1, count, size),
-                0,
-            )
-        self._used += 1
+            self._table, self._used = self.draw(random, steps, size).astype(np.float32).reshape(-1, count, size), 0
+        state["_used"] += 1
         return self._table[self._used - 1]
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {"table": self._table[self._used :]}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self._table, self._used = state["table"], 0
 
 
 class EpsilonGreedy(Exploration):
     """With chance `epsilon`, noise so large that the action values play no part. Masks still apply."""
 
-    def __init__(self, epsilon: Any) -> None:
+    def __init__(self, epsilon: Rate) -> None:
         super().__init__()
         self.epsilon = epsilon
 
@@ -60,7 +63,7 @@ class EpsilonGreedy(Exploration):
 
 
 class GaussianNoise(Exploration):
-    def __init__(self, scale: Any) -> None:
+    def __init__(self, scale: Rate) -> None:
         super().__init__()
         self.scale = scale
 
@@ -71,7 +74,7 @@ class GaussianNoise(Exploration):
 class OrnsteinUhlenbeckNoise(GaussianNoise):
     """x <- (1 - theta) x + scale N(0, 1), from 0 in each episode (Lillicrap et al., 2015)."""
 
-    def __init__(self, scale: Any, theta: float) -> None:
+    def __init__(self, scale: Rate, theta: float) -> None:
         super().__init__(scale)
         self.theta = theta
         self._noise = np.zeros((0, 0), np.float32)
@@ -82,10 +85,10 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         self._noise = kicks + (1 - self.theta) * previous
         return self._noise
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {**super().get_state(), "noise": self._noise}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         super().set_state(state)
         self._noise = state["noise"]
 

@@ -1,113 +1,103 @@
-"""Running blocks of updates, and keeping the logs and the actors' weights in step with them."""
+"""Running a memory's plans as blocks of updates: the traces, the thread and the logs."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 
+import keras
 import numpy as np
 
-from tfrl.compiled.actor import Actor
-from tfrl.compiled.block import Block
-from tfrl.compiled.overlap import OverlappingActor
 from tfrl.errors import NonFiniteError
-
-if TYPE_CHECKING:
-    from tfrl.agents.agent import Agent
+from tfrl.memory.base import Plan, Program
+from tfrl.settings import AgentSettings
+from tfrl.training.block import Block, Hooks
 
 
 class Learner:
-    """Only inside `fitting` can a block be running when `run_block` returns."""
+    """Any thread may call `join` and hold `lock`. The rest is for the one that trains."""
 
-    def __init__(self, agent: "Agent") -> None:
-        self._agent = agent
+    def __init__(self, hooks: Hooks, settings: AgentSettings) -> None:
+        self._hooks, self._settings = hooks, settings
+        self._variables = [variable for network in hooks.networks for variable in network.weights]
         self.updates = 0
-        self.overlapping: OverlappingActor | None = None  # What `fit` explores with, once a block has overlapped.
-        self._actor: Actor | None = None
-        self._block: Block | None = None
-        self._on_block_end: Sequence[Callable[..., None]] | None = None  # None outside `fitting`.
-        self._running: Future[tuple[np.ndarray, np.ndarray]] | None = None
+        self.latest: dict[str, float] = {}  # The last block's logs.
+        self.lock = threading.RLock()  # Held while a block runs.
+        self.updating: int | None = None  # The thread that runs it.
+        self.block: Block
+        self._traced_with: object = None
+        self._attributes: list[object] = []
+        self._thread = ThreadPoolExecutor(1, "tfrl-updates")
+        self._running: Future[tuple[np.ndarray, bytes]] | None = None
         self._started_at = 0
-        self._log_sums: Any = 0.0
+        self._log_sums: np.ndarray | float = 0.0
         self._blocks = 0
 
-    @property
-    def actor(self) -> Actor:
-        """Acts on the latest weights."""
-        self.wait()
-        if self._actor is None:
-            settings = self._agent.settings
-            self._actor = Actor(self._agent.policy, eager=settings.run_eagerly, jit=settings.jit_compile)
-        return self._actor
+    def _frozen_by_tracing(self) -> tuple[list[bool], list[list[int]]]:
+        """What is trainable, and which objects each optimizer holds: a new schedule is another one."""
+        held = [list(map(id, vars(optimizer).values())) for optimizer in self._hooks.optimizers]
+        return [variable.trainable for variable in self._variables], held
 
-    @property
-    def block(self) -> Block:
-        if self._block is None:
-            self._block = self._agent._make_block()
-        return self._block
-
-    def forget_traces(self) -> None:
-        self.wait()
-        self._block, self._log_sums, self._blocks = None, 0.0, 0
-
-    @contextlib.contextmanager
-    def fitting(self, on_block_end: Sequence[Callable[..., None]]) -> Iterator[None]:
-        self.actor.stale, self._on_block_end = True, on_block_end
-        try:
-            yield
-        finally:
-            self._on_block_end = None
+    def prepare(self, program: Program, outputs: list[keras.Variable]) -> None:
+        """Traces the block, unless nothing that it froze has changed. `run` will return the values of `outputs`."""
+        if self._traced_with != self._frozen_by_tracing() or self.block.program is not program:
             self.wait()
+            self.block = Block(program, self._hooks, outputs, self._settings)
+            self._variables = [variable for network in self._hooks.networks for variable in network.weights]
+            self._attributes = [dict(vars(one)) for one in self._hooks.optimizers]  # So that no id is reused.
+            self._traced_with, self._log_sums, self._blocks = self._frozen_by_tracing(), 0.0, 0
 
-    def run_block(self, tensors: list[Any], updates: int, *, may_overlap: bool = False) -> None:
-        block, self._started_at = self.block, self._agent.trainer.steps
-        if may_overlap and self._on_block_end is not None and self.actor.convolves:
-            self._running = self._overlapping_actor().start(block, tensors)
-            self.updates += updates
-            if self._on_block_end:
-                self.wait()
-        else:
-            results, self.overlapping = block(tensors), None
-            self.updates += updates
-            self._take(*results)
+    def forget_trace(self) -> None:
+        self._traced_with = None
+
+    def run(self, plan: Plan, step: int) -> bytes | None:
+        """Returns the values of the outputs, if they are known."""
+        weights, self._started_at = None, step
+        if plan.updates:
+            logs, weights = self._execute(plan)
+            self.updates += plan.updates
+            self._note(logs)
+        if plan.afterwards:
+            plan.afterwards()
+            return None
+        return weights
+
+    def start(self, plan: Plan, step: int) -> None:
+        """`run` on another thread. Until `wait`, leave the variables and the memory behind the plan alone."""
+        self._running, self._started_at = self._thread.submit(self._execute, plan), step
+        self.updates += plan.updates
+
+    def join(self) -> None:
+        if (running := self._running) and self.updating != threading.get_ident():
+            running.exception()
 
     def wait(self) -> None:
-        """Lets a running block end."""
+        """Lets a running block end, and takes its logs."""
         if running := self._running:
-            running.exception()  # If Ctrl-C ends this, the block is still there to wait for.
+            self.join()  # If Ctrl-C ends this, the block is still there to wait for.
             self._running = None
-            self._take(*running.result())
+            self._note(running.result()[0])
 
-    def _overlapping_actor(self) -> OverlappingActor:
-        if self.overlapping is None:
-            self.overlapping = OverlappingActor(self._agent.policy, jit=self._agent.settings.jit_compile)
-        return self.overlapping
+    def _execute(self, plan: Plan) -> tuple[np.ndarray, bytes]:
+        with self.lock:
+            self.updating = threading.get_ident()
+            try:
+                return self.block(plan.tensors)
+            finally:
+                self.updating = None
 
-    def _take(self, logs: np.ndarray, weights: np.ndarray) -> None:
-        actor, names = self.actor, self.block.log_names
-        actor.load(weights)
-        for name, value in zip(names, values := logs.tolist()):
+    def _note(self, logs: np.ndarray) -> None:
+        self.latest = dict(zip(self.block.log_names, logs.tolist()))
+        for name, value in self.latest.items():
             if "loss" in name and not math.isfinite(value):
                 raise NonFiniteError(
                     f"NaN or infinity in {name} at step {self._started_at} (update {self.updates}). Go back to the "
-                    "last checkpoint; a lower learning_rate, max_gradient_norm or smaller rewards may help."
+                    "last checkpoint; a lower learning_rate or a max_gradient_norm may help."
                 )
         self._log_sums, self._blocks = self._log_sums + logs, self._blocks + 1
-        for callback in self._on_block_end or ():
-            callback(self.updates, dict(zip(names, values)))
-            actor.notice_changes()
 
     def pop_logs(self) -> dict[str, float]:
         """Means since the last call. Every key is there from the start, as CSVLogger needs."""
         names = self.block.log_names
-        means = (self._log_sums / self._blocks).tolist() if self._blocks else [math.nan] * len(names)
+        means = np.divide(self._log_sums, self._blocks).tolist() if self._blocks else [math.nan] * len(names)
         self._log_sums, self._blocks = 0.0, 0
         return dict(zip(names, means))
-
-    def get_state(self) -> list[np.ndarray] | None:
-        return None if self.overlapping is None else self.overlapping.get_state()
-
-    def set_state(self, state: list[np.ndarray] | None) -> None:
-        if state is not None:
-            self._overlapping_actor().set_state(state)

@@ -1,114 +1,168 @@
-"""`fit`: epochs, logs, validation and Keras callbacks."""
+"""The loop that joins the parts: a source's rows go to the memory, its plans to the learner, weights to the actor."""
 
-import math
-import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import keras
 import numpy as np
 
-from tfrl.envs.collector import Episode
-from tfrl.envs.seeds import episode_seed
-from tfrl.training.callbacks import ProgressBar
-
-if TYPE_CHECKING:
-    from tfrl.agents.agent import Agent
-
-
-def _next_multiple(count: int, interval: int | None) -> float:
-    return math.inf if interval is None else (count // interval + 1) * interval
+from tfrl.envs.group import Env
+from tfrl.envs.own_loop import OwnLoop
+from tfrl.envs.source import Episode, Source
+from tfrl.memory.base import Memory
+from tfrl.spaces.observations import Observed
+from tfrl.spaces.rows import Room, Rows, State
+from tfrl.training.actor import Actor
+from tfrl.training.learner import Learner
 
 
-class Callbacks:
-    """Stock Keras callbacks, driven with the agent as their model."""
+class Listeners(NamedTuple):
+    """Who hears of what within an epoch. None is called while a block runs."""
 
-    def __init__(self, agent: "Agent", callbacks: Sequence[Any], params: dict[str, Any]) -> None:
-        # TensorBoard plots against the epoch number, so it is told the environment steps instead.
-        boards = [one for one in callbacks if isinstance(one, keras.callbacks.TensorBoard)]
-        others = [one for one in callbacks if one not in boards]
-        self._agent = agent
-        self.history = keras.callbacks.History()
-        self._by_epoch = keras.callbacks.CallbackList([*others, self.history], model=agent, **params)
-        self._by_step = keras.callbacks.CallbackList(boards, model=agent, **params)
-        self.on_episode_end = [one.on_episode_end for one in others if hasattr(one, "on_episode_end")]
-        self.on_block_end = [one.on_train_batch_end for one in others if _hears_batches(one)]
-
-    def notify(self, event: str, logs: dict[str, float] | None, epoch: int | None = None) -> None:
-        for callbacks, position in ((self._by_step, self._agent.steps), (self._by_epoch, epoch)):
-            getattr(callbacks, event)(*(() if epoch is None else (position,)), logs)
+    block_begin: Sequence[Callable[[int, dict[str, float]], None]] = ()
+    block_end: Sequence[Callable[[int, dict[str, float]], None]] = ()
+    episode_end: Sequence[Callable[[Episode], None]] = ()
 
 
-def _hears_batches(callback: Any) -> bool:
-    return any(
-        getattr(getattr(callback, name), "__func__", None) is not getattr(keras.callbacks.Callback, name)
-        for name in ("on_train_batch_end", "on_batch_end")
-    )
+@contextlib.contextmanager
+def _deferring_interrupt() -> Iterator[list[int]]:
+    """Holds a first Ctrl-C back until the end, where the state is whole. Gives the signals held."""
+    held: list[int] = []
 
+    def hold(number: int, _: object) -> None:
+        held.append(number)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
-def _episode_logs(episodes: list[Episode]) -> dict[str, float]:
-    means = np.mean([episode[:3] for episode in episodes], axis=0).tolist() if episodes else [math.nan] * 3
-    return dict(zip(("mean_return", "mean_length", "mean_final_reward"), means))
-
-
-def fit(
-    agent: "Agent",
-    env: Any,
-    *,
-    steps: int | None,
-    episodes: int | None,
-    validation_env: Any,
-    validation_episodes: int,
-    epoch_steps: int | None,
-    epoch_episodes: int | None,
-    callbacks: Sequence[Any],
-    verbose: int,
-) -> keras.callbacks.History:
-    trainer = agent.trainer
-    last_step = math.inf if steps is None else agent.steps + steps
-    last_episode = math.inf if episodes is None else agent.episodes + episodes
-    agent.stop_training = False
-    trainer.attach(env)
-    epochs = math.ceil(steps / epoch_steps) if steps and epoch_steps else None
-    params = {"verbose": verbose, "epochs": epochs, "steps": epoch_steps, "last_step": last_step}
-    hooks = Callbacks(agent, [*callbacks, ProgressBar()] if verbose else callbacks, params)
-    trainer.collector.keep_actions = bool(hooks.on_episode_end)
-    hooks.notify("on_train_begin", None)
-    logs: dict[str, float] = {}
-    reported: list[Episode] = []
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if ours := ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, hold)
     try:
-        while agent.steps < last_step and agent.episodes < last_episode and not agent.stop_training:
-            epoch = trainer.epochs
-            hooks.notify("on_epoch_begin", None, epoch)
-            start_step, start_time = agent.steps, time.perf_counter()
-            until_step = min(last_step, _next_multiple(agent.steps, epoch_steps))
-            until_episode = min(last_episode, _next_multiple(agent.episodes, epoch_episodes))
-            finished = trainer.play(env, until_step, until_episode, hooks.on_episode_end, hooks.on_block_end)
-            if agent.steps == start_step:
-                break  # Stopped as the epoch began: logging it would repeat the last row.
-            reported = finished or reported  # An epoch in which no episode ends repeats the last figures.
-            logs = {
-                "steps": agent.steps,
-                "episodes": agent.episodes,
-                "updates": agent.updates,
-                **_episode_logs(reported),
-                **trainer.learner.pop_logs(),
-                **agent.exploration.logs(agent.steps),
-                "steps_per_second": (agent.steps - start_step) / (time.perf_counter() - start_time),
-            }
-            if validation_env is not None:
-                result = agent.evaluate(
-                    validation_env,
-                    validation_episodes,
-                    seed=episode_seed("validation", agent.seed, agent.steps),
-                )
-                logs["val_mean_return"] = result.mean_return
-            trainer.epochs += 1
-            hooks.notify("on_epoch_end", logs, epoch)
-    except BaseException:
-        for callback in callbacks:
-            if isinstance(callback, keras.callbacks.CSVLogger | keras.callbacks.TensorBoard):
-                callback.on_train_end(logs)  # Closes their files.
-        raise
-    hooks.notify("on_train_end", logs)
-    return hooks.history
+        yield held
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if held:
+        raise KeyboardInterrupt
+
+
+class Loop:
+    """Args:
+    random: what the actor explores with and the memory draws with, in turn.
+    overlap: whether a heavy policy's blocks may run while the source steps.
+    """
+
+    def __init__(
+        self,
+        sources: tuple[Source, OwnLoop],
+        memory: Memory,
+        learner: Learner,
+        actor: Actor,
+        random: np.random.Generator,
+        overlap: bool,
+    ) -> None:
+        (self.source, self.own_loop), self.memory, self.learner, self.actor = sources, memory, learner, actor
+        self._random, self._overlap = random, overlap
+        self.episodes = self.epochs = 0
+        self._env: Env
+
+    def attach(self, env: Env) -> None:
+        """Checks `env` and traces the update, so that mistakes show before training starts."""
+        self._env = env
+        self.source.attach(env, self.memory.steps)
+        self.source.lend()
+        self.memory.expect(self.source.envs.count, self.source.observed.masks is not None)
+        self.trace()
+
+    def trace(self) -> None:
+        self.learner.prepare(self.memory.program, self.actor.runner.weights)
+
+    def play(self, until: Room, stopping: Callable[[], bool], listeners: Listeners) -> list[Episode]:
+        """Trains until the total of steps or of episodes reaches `until`, and returns the episodes that ended."""
+        source, memory, actor, finished = self.source, self.memory, self.actor, []
+        source.keep_actions = bool(listeners.episode_end)
+        with _deferring_interrupt() as interrupts, contextlib.ExitStack() as cleanup:
+            cleanup.callback(self.learner.wait)
+            self._resume()
+            cleanup.callback(source.lend)
+
+            def stop() -> bool:
+                return bool(interrupts) or stopping()
+
+            self._learn(listeners, self._overlap)
+            while memory.steps < until.steps and self.episodes < until.episodes and not stop():
+                steps, episodes = memory.room()
+                room = Room(min(steps, until.steps - memory.steps), min(episodes, until.episodes - self.episodes))
+                if rows := source.take(room, memory.steps, actor.explore, stop):
+                    memory.add(rows)
+                    finished += (ended := source.pop_episodes(rows))
+                    self.episodes += len(ended)
+                    self._learn(listeners, self._overlap)
+                    for episode in ended:
+                        self._tell(listeners.episode_end, episode)
+        return finished
+
+    def _learn(self, listeners: Listeners, overlap: bool) -> None:
+        memory, learner, actor = self.memory, self.learner, self.actor
+        if min(memory.room()) > 0:
+            return
+        learner.wait()
+        if listeners.block_begin and memory.will_update():
+            self._tell(listeners.block_begin, learner.updates, {})
+        self.trace()
+        plan = memory.plan(self._random, learner.updates)
+        if plan.updates and overlap and actor.runner.heavy:
+            actor.hold()  # Until the next block starts, however soon this one ends: no action depends on timing.
+            learner.start(plan, memory.steps)
+        else:
+            actor.lagging = None if plan.updates else actor.lagging
+            actor.follow(learner.run(plan, memory.steps))
+        if listeners.block_end and plan.updates:
+            learner.wait()
+            self._tell(listeners.block_end, learner.updates, learner.latest)
+
+    def _tell(self, listeners: Sequence[Callable[..., None]], *news: object) -> None:
+        if listeners:
+            self.learner.wait()
+            self.source.lend()
+            for listener in listeners:
+                listener(*news)
+            self._resume()
+
+    def _resume(self) -> None:
+        """Others have had the environment and the weights."""
+        self.source.attach(self._env, self.memory.steps)
+        self.actor.follow()
+
+    def act(self, observed: Observed, explore: bool) -> np.ndarray:
+        """Actions from the current weights, for any thread."""
+        self.learner.join()
+        with self.learner.lock:
+            if not explore:
+                return self.actor.greedy(observed, follow=True)
+            self.actor.follow()
+            choice = self.actor.explore(observed, self.own_loop.first, self.memory.steps, lag=False)
+            self.own_loop.proposed = choice
+            return choice[0].copy()
+
+    def observe(self, rows: Rows) -> None:
+        """Takes a transition from the program's own loop."""
+        self._learn(Listeners(), overlap=False)
+        self.memory.add(rows)
+        self.episodes += int(rows["ended"][0])
+        self._learn(Listeners(), overlap=False)
+
+    def _parts(self) -> dict[str, Source | OwnLoop | Memory | Actor]:
+        return {"source": self.source, "own_loop": self.own_loop, "memory": self.memory, "actor": self.actor}
+
+    def get_state(self) -> State:
+        counts = [self.episodes, self.learner.updates, self.epochs]
+        parts = {name: part.get_state() for name, part in self._parts().items()}
+        return {"counts": counts, "random": self._random.bit_generator.state, **parts}
+
+    def set_state(self, state: State) -> None:
+        self.episodes, self.learner.updates, self.epochs = state["counts"]
+        self._random.bit_generator.state = state["random"]
+        for name, part in self._parts().items():
+            part.set_state(state[name])

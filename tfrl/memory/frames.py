@@ -1,15 +1,15 @@
 """Image storage that keeps each frame once."""
 
 import math
-from typing import Any
 
 import numpy as np
 import psutil
 import tensorflow as tf
 
 from tfrl.errors import UsageError
-from tfrl.replay.shared import Shared
+from tfrl.memory.shared import Shared
 from tfrl.spaces.observations import Leaf, channel_axis
+from tfrl.spaces.rows import State
 
 
 def frame_layout(leaf: Leaf) -> tuple[int, tuple[int, ...]]:
@@ -83,14 +83,14 @@ class FramePool:
             tf.transpose(images, [0, 2, 3, 1]) if self._channels_last else tf.reshape(images, [-1, *self._image_shape])
         )
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
             "frames": self.frames.array[: self.used],
             "references": self._references[: self.used],
             "recent": list(self._recent.items()),
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self.used = state["frames"].shape[0]
         state["frames"].read_into(self.frames.array[: self.used])
         state["references"].read_into(self._references[: self.used])

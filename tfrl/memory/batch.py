@@ -1,6 +1,10 @@
 """What the training hooks receive."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrl.models.encoder import Encoded
 
 
 class Batch(NamedTuple):
@@ -18,15 +22,15 @@ class Batch(NamedTuple):
         returns, advantages, log_probs: on-policy: filled by `prepare_batch`.
     """
 
-    observations: Any
-    actions: Any
-    rewards: Any
-    next_observations: Any
-    discounts: Any
-    weights: Any = 1.0
-    action_masks: Any = None
-    next_action_masks: Any = None
-    following: Any = None
-    returns: Any = None
-    advantages: Any = None
-    log_probs: Any = None
+    observations: Encoded
+    actions: tf.Tensor
+    rewards: tf.Tensor
+    next_observations: Encoded
+    discounts: tf.Tensor
+    weights: tf.Tensor | float = 1.0
+    action_masks: tf.Tensor | None = None
+    next_action_masks: tf.Tensor | None = None
+    following: tf.Tensor | None = None
+    returns: tf.Tensor | None = None
+    advantages: tf.Tensor | None = None
+    log_probs: tf.Tensor | None = None

@@ -1,10 +1,10 @@
 """Memory that NumPy writes and TensorFlow reads, with no copy between them."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64  # What TensorFlow's kernels assume.
 
@@ -15,7 +15,7 @@ class Shared:
     Pass `tensor` to a compiled function as an argument: a small captured one would become a constant.
     """
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.zeros(size + _ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % _ALIGNMENT

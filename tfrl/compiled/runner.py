@@ -1,0 +1,141 @@
+"""Runs a policy for an environment step, at far less than the cost of a TensorFlow call."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.compiled import litert
+from tfrl.compiled.calls import compile_call, has_convolution, multiply_adds, operations, suits_xla
+from tfrl.models.encoder import leaf_specs
+from tfrl.models.policy import Policy
+from tfrl.settings import AgentSettings
+from tfrl.spaces.observations import Observed
+
+# Takes the observation's leaves, the noise and any mask. Gives actions for the environment and for storage.
+Call = Callable[[list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
+# Each batch size takes memory for good, so after this many, batches are cut and padded to a few fixed sizes.
+_EXACT_SIZES = 6
+_PADDED_SIZES = (4, 32, 256)
+# Multiply-adds an observation, from which a network costs more than calling TensorFlow does.
+_HEAVY = 1_000_000
+
+
+class Runner:
+    """Light networks run in LiteRT, on a copy of the weights. Others run through TensorFlow. Not thread-safe.
+
+    Args:
+        variables: to act on, in place of the policy's own.
+    """
+
+    def __init__(self, policy: Policy, settings: AgentSettings, variables: list[tf.Variable] | None = None) -> None:
+        self._policy, self._eager, self._variables = policy, settings.run_eagerly, variables
+        self._calls: dict[tuple[int, bool], Call] = {}
+        self._models: dict[bool, bytes | None] = {}
+        self.heavy = self._jit = convertible = False
+        if not self._eager:
+            graph = tf.function(self._choose, autograph=False).get_concrete_function(*self._specs(False, 1))
+            kinds = operations(graph)
+            self.heavy = has_convolution(kinds) or (settings.revision > 1 and multiply_adds(graph) >= _HEAVY)
+            self._jit = self.heavy and suits_xla(settings.jit_compile, kinds, [policy])
+            convertible = not self.heavy and all(weight.dtype == "float32" for weight in policy.weights)
+        # The variables that LiteRT holds copies of.
+        self.weights = list(policy.weights) if convertible else []
+        ends = [0, *itertools.accumulate(math.prod(weight.shape) for weight in self.weights)]
+        self._parts = [(slice(*span), tuple(one.shape)) for span, one in zip(itertools.pairwise(ends), self.weights)]
+        self._read = compile_call(lambda: [weight.value.read_value() for weight in self.weights], [], jit=False)
+        self._values = b""
+
+    def __call__(self, observed: Observed, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        leaves, masks = observed
+        inputs = [*leaves, noise] if masks is None else [*leaves, noise, masks]
+        if call := self._calls.get((len(noise), masks is not None)):
+            return call(inputs)
+        if len(self._calls) < _EXACT_SIZES and len(noise) <= 16 * _PADDED_SIZES[-1]:
+            return self._call_for(len(noise), masks is not None)(inputs)
+        size = next((size for size in _PADDED_SIZES if size >= len(noise)), _PADDED_SIZES[-1])
+        call, parts = self._call_for(size, masks is not None), []
+        for start in range(0, len(noise), size):
+            rows = np.minimum(np.arange(start, start + size), len(noise) - 1)
+            parts.append(call([array[rows] for array in inputs]))
+        env_actions, actions = (np.concatenate(column)[: len(noise)] for column in zip(*parts))
+        return env_actions, actions
+
+    def load(self, values: bytes | None = None) -> None:
+        """Takes the values of `weights`, end to end; by default the current ones. Nothing tells of a change."""
+        if self.weights and (current := values or b"".join(self._read([]))) != self._values:
+            self._values = current
+
+    def _specs(self, masked: bool, size: int | None = None) -> list[tf.TensorSpec]:
+        head = self._policy.head
+        masks = [tf.TensorSpec((size, head.actions.mask_size), tf.bool)] if masked else []
+        specs = [*leaf_specs(self._policy.encoder.layout.leaves, size), tf.TensorSpec((size, head.noise_size)), *masks]
+        return [tf.TensorSpec(spec.shape, spec.dtype, f"input_{index}") for index, spec in enumerate(specs)]
+
+    def _choose(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        policy, count = self._policy, len(self._policy.encoder.layout.leaves)
+        noise, masks = [*inputs[count:], None][:2]
+        if self._variables is None:
+            outputs = policy.outputs(inputs[:count])
+        else:
+            with keras.StatelessScope(list(zip(policy.variables, self._variables))):
+                outputs = policy.outputs(inputs[:count])
+        actions = policy.head.choose(outputs, masks, noise)
+        return policy.to_env(actions), actions
+
+    def _call_for(self, size: int, masked: bool) -> Call:
+        if (size, masked) not in self._calls:
+            self._calls[size, masked] = self._in_litert(size, masked) or self._in_tensorflow(size, masked)
+        return self._calls[size, masked]
+
+    def _in_tensorflow(self, size: int, masked: bool) -> Call:
+        traced = None if self._eager else compile_call(self._choose, self._specs(masked, size), self._jit)
+
+        def call(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            env_actions, actions = traced(inputs) if traced else self._choose(*map(tf.constant, inputs))
+            return env_actions.numpy(), actions.numpy()
+
+        return call
+
+    def _convert(self, masked: bool) -> bytes:
+        specs = self._specs(masked)
+
+        def stateless(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+            with keras.StatelessScope(list(zip(self.weights, tensors[len(specs) :]))):
+                return dict(zip(("env", "stored"), self._choose(*tensors[: len(specs)])))
+
+        weights = [tf.TensorSpec(weight.shape, name=f"weight_{index}") for index, weight in enumerate(self.weights)]
+        return litert.convert(tf.function(stateless, autograph=False).get_concrete_function(*specs, *weights))
+
+    def _in_litert(self, size: int, masked: bool) -> Call | None:
+        names = [spec.name for spec in self._specs(masked)]
+        try:
+            if self.weights and masked not in self._models:
+                self._models[masked] = self._convert(masked)
+            if not (model := self._models.get(masked)):
+                return None
+            fixed = litert.FixedBatch(model, names, size)
+        except Exception:  # The converter's error class is not public.
+            self._models[masked] = None
+            return None
+        interpreter, indices = fixed.interpreter, [fixed.inputs[name] for name in names]
+        set_tensor, invoke, loaded = interpreter.set_tensor, interpreter.invoke, b""
+        get_env, get_stored = (functools.partial(interpreter.get_tensor, fixed.outputs[n]) for n in ("env", "stored"))
+        places = [(fixed.inputs[f"weight_{index}"], *part) for index, part in enumerate(self._parts)]
+
+        def call(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal loaded
+            if loaded is not self._values:
+                flat = np.frombuffer(loaded := self._values, np.float32)
+                for index, part, shape in places:
+                    set_tensor(index, flat[part].reshape(shape))
+            for index, array in zip(indices, inputs):
+                set_tensor(index, array)
+            invoke()
+            return get_env(), get_stored()
+
+        return call

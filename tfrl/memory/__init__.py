@@ -1,0 +1,1 @@
+"""What has happened: storing it, saying when to learn, and drawing batches."""

@@ -1,0 +1,66 @@
+"""Older checkpoints in today's format. No other code knows that there were any."""
+
+import numpy as np
+
+from tfrl.saving.archive import StoredArray
+from tfrl.settings import REVISION_1
+from tfrl.spaces.observations import Observed
+from tfrl.spaces.rows import SIDES, Rows, State
+
+FORMAT_VERSION = 2
+
+
+class _Inverted:
+    def __init__(self, stored: StoredArray) -> None:
+        self._stored = stored
+
+    def read_into(self, destination: np.ndarray) -> None:
+        np.logical_not(self._stored.read_into(destination), out=destination)
+
+
+def _flat_rows(nested: State | None) -> Rows | None:
+    if nested is None:
+        return None
+    before, after = (Observed(**nested.pop(side)) for side in SIDES)
+    return Rows.between(before, after, **nested)
+
+
+def _from_version_1(tree: State) -> State:
+    state = tree["state"]
+    old = state["trainer"]
+    steps, episodes, updates, epochs, num_envs = old["counts"]
+    memory = {"counts": [steps, num_envs, old["masked"]], "pending": _flat_rows(old["pending"])}
+    memory |= {
+        "intake": {"observations": old["moments"], "returns": state.get("scaler")},
+        "unread": state.get("replay"),
+    }
+    if "replay" in state and old["masked"]:
+        columns = state["replay"]["columns"]
+        columns |= {f"{side}_masks": _Inverted(columns.pop(f"{side}_illegal")) for side in SIDES}
+    source = {**old["collector"], "held": _flat_rows(old["surplus"]), "chosen": None, "finished": old["unreported"]}
+    trainer = {
+        "counts": [episodes, updates, epochs],
+        "random": old["random"],
+        "source": source,
+        "own_loop": {"proposed": old["proposed"], "expected": old["expected"]},
+        "memory": memory,
+        "actor": {"exploration": state["exploration"], "held": old.get("lagging_weights")},
+    }
+    changes = {
+        "attributes": tree["attributes"],
+        "exploration": {},
+        "schedules": {},
+        "frozen_layers": [],
+        "trainable": [],
+    }
+    return {
+        **tree,
+        "settings": REVISION_1 | tree["settings"],
+        "shared_layers": {},
+        "changes": changes,
+        "state": {**{name: state[name] for name in ("environment", "last_score", "notes")}, "trainer": trainer},
+    }
+
+
+def upgraded(tree: State) -> State:
+    return _from_version_1(tree) if tree["format_version"] == 1 else tree

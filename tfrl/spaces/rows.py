@@ -1,0 +1,93 @@
+"""Transitions as named columns, in the order they happened."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.spaces.actions import ActionLayout
+from tfrl.spaces.observations import Leaf, Observed
+
+# What a part gives to a checkpoint and takes from it: JSON values and arrays.
+State = dict[str, Any]
+SIDES = ("before", "after")
+MASKS = ("before_masks", "after_masks")
+
+
+def schema(leaves: Sequence[Leaf], actions: ActionLayout, masked: bool) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The columns that learning reads, with the shape and type of one row."""
+    columns: dict[str, tuple[tuple[int, ...], np.dtype]] = {
+        "actions": (actions.shape, actions.dtype),  # In the networks' terms.
+        "rewards": ((), np.dtype(np.float32)),
+        "terminated": ((), np.dtype(bool)),
+        "following": ((), np.dtype(np.int32)),  # The row of the episode's next step. A memory fills it in.
+    }
+    columns |= {f"{side}_{index}": (leaf.shape, leaf.dtype) for index, leaf in enumerate(leaves) for side in SIDES}
+    return columns | dict.fromkeys(MASKS if masked else (), ((actions.mask_size,), np.dtype(bool)))
+
+
+class Rows(dict[str, np.ndarray]):
+    """The columns of `schema`, and three that say where a row stands. Arrays are shared, so never write to one.
+
+    `envs` is the environment that a row came from, `first` whether it begins an episode, and `ended` whether the
+    episode then terminated or was truncated. A mask is true where an action is legal.
+    """
+
+    @classmethod
+    def between(cls, before: Observed, after: Observed, **columns: np.ndarray) -> "Rows":
+        rows = cls(columns)
+        for side, observed in zip(SIDES, (before, after)):
+            for index, leaf in enumerate(observed.leaves):
+                rows[f"{side}_{index}"] = leaf
+            if observed.masks is not None:
+                rows[f"{side}_masks"] = observed.masks
+        return rows
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Only masks can be missing from a part, and a missing mask allows everything."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            (name, np.concatenate([part.column(name, like.shape[1:]) for part in parts]))
+            for name, like in {name: column for part in parts for name, column in part.items()}.items()
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self["envs"])
+
+    def column(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        return self[name] if name in self else np.ones((self.size, *shape), bool)
+
+    def leaves(self, side: str, count: int) -> list[np.ndarray]:
+        return [self[f"{side}_{index}"] for index in range(count)]
+
+    def select(self, rows: slice | np.ndarray) -> "Rows":
+        return Rows({name: column[rows] for name, column in self.items()})
+
+    def link(self, latest: dict[int, int], start: int = 0) -> list[int]:
+        """The number of the transition before each one in its episode, or -1.
+
+        Rows are numbered from `start`. `latest` holds each environment's newest number, and is updated.
+        """
+        previous = []
+        for number, (env, first) in enumerate(zip(self["envs"].tolist(), self["first"].tolist()), start):
+            previous.append(-1 if first else latest.get(env, -1))
+            latest[env] = number
+        return previous
+
+
+class Room(NamedTuple):
+    """How much may come: it is used up by either count."""
+
+    steps: float = math.inf
+    episodes: float = math.inf
+
+    def fitting(self, rows: Rows) -> int:
+        """How many of `rows` fit."""
+        count = int(min(self.steps, rows.size))
+        if self.episodes < count and len(endings := rows["ended"].nonzero()[0]) >= self.episodes:
+            return min(count, int(endings[int(self.episodes) - 1]) + 1)
+        return count

@@ -1,0 +1,96 @@
+"""A block of updates as one call. Entering TensorFlow costs more than a small network's update."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.compiled.calls import compile_call, has_convolution, on_accelerator, operations, suits_xla
+from tfrl.errors import UsageError
+from tfrl.memory.base import Assess, Program
+from tfrl.memory.batch import Batch
+from tfrl.settings import AgentSettings
+
+
+class Hooks(NamedTuple):
+    """All that the learner knows of an algorithm."""
+
+    update: Callable[[Batch], Mapping[str, tf.Tensor]]
+    assess: Assess
+    networks: Sequence[keras.Layer]
+    optimizers: Sequence[keras.Optimizer]
+
+
+class Block:
+    """Draws `program`'s batches and updates on each. `mode` says how it runs.
+
+    Args:
+        outputs: variables whose new values come back with the logs, which saves reading each one.
+    """
+
+    def __init__(self, program: Program, hooks: Hooks, outputs: list[keras.Variable], settings: AgentSettings) -> None:
+        self.program, self._hooks, self._outputs, self._jit = program, hooks, outputs, settings.jit_compile
+        self.log_names = ["loss"]
+        # "eager", "graph", "xla step" (a graph loop around it) or "xla block".
+        self.mode = "eager"
+        self._step, self._assess = self._update, hooks.assess
+        self._call: Callable[[list[tf.Tensor]], Sequence[tf.Tensor]] = lambda tensors: self._run(*tensors)
+        if not settings.run_eagerly:
+            try:
+                self._trace(autograph=False)
+            except TypeError:  # Python control flow on a tensor. AutoGraph converts that, but slows tracing.
+                self._trace(autograph=True)
+
+    def __call__(self, tensors: list[tf.Tensor]) -> tuple[np.ndarray, bytes]:
+        """The mean logs and the values of `outputs`, given the inputs in their order."""
+        results = self._call(tensors)[0].numpy()
+        return results[: len(self.log_names)], results[len(self.log_names) :].tobytes()
+
+    def _trace(self, autograph: bool) -> None:
+        specs, step = list(self.program.specs.values()), tf.function(self._update, autograph=autograph)
+        compiled = tf.function(lambda batch: step(batch), jit_compile=True, autograph=False)
+
+        def traced_step(batch: Batch) -> tf.Tensor:
+            self.mode = self._choose_mode(operations(step.get_concrete_function(batch)))
+            return (compiled if self.mode == "xla step" else step)(batch)
+
+        self._step, self._assess = traced_step, tf.function(self._hooks.assess) if autograph else self._hooks.assess
+        self.mode = ""
+        traced = tf.function(self._run, autograph=False)
+        traced.get_concrete_function(*specs)  # Sets the mode.
+        self._call = compile_call(traced, specs, jit=self.mode == "xla block")
+
+    def _choose_mode(self, kinds: set[str]) -> str:
+        # XLA would compile again for each new number of rows.
+        fixed = all(spec.shape.is_fully_defined() for spec in self.program.specs.values())
+        if not (fixed and suits_xla(self._jit, kinds, self._hooks.networks)):
+            return "graph"
+        # XLA's CPU convolutions are ten times slower inside a loop, and on a GPU the replay stays on the host.
+        return "xla step" if has_convolution(kinds) or on_accelerator() else "xla block"
+
+    def _update(self, batch: Batch) -> tf.Tensor:
+        logs = self._hooks.update(batch)
+        if not isinstance(logs, Mapping) or not logs:
+            raise UsageError(f"train_step must return a dict of numbers, such as {{'loss': loss}}. Received: {logs!r}")
+        self.log_names = list(logs)
+        return tf.stack([tf.reduce_mean(tf.cast(value, tf.float32)) for value in logs.values()])
+
+    def _run(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        count, draw = self.program.draw(dict(zip(self.program.specs, tensors)), self._assess)
+
+        def update(index: tf.Tensor) -> tf.Tensor:
+            return self._step(draw(index))
+
+        if self.mode == "eager" or count == 1:
+            total = tf.add_n([update(tf.constant(index, tf.int64)) for index in range(count)])
+        else:
+            body = tf.function(update, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64))
+            _, total = tf.while_loop(
+                lambda index, _: index < count,
+                lambda index, total: (index + 1, total + body(index)),
+                (tf.constant(0, tf.int64), tf.zeros([len(self.log_names)])),
+                parallel_iterations=1,
+            )
+        return [tf.concat([total / count, *(tf.reshape(variable, [-1]) for variable in self._outputs)], 0)]
