@@ -80,6 +80,27 @@ class Match(gymnasium.Env):
         return 5, -float(np.abs(np.subtract(action, self.answers[self.coin])).sum()), True, False, {}
 
 
+class Gauge(gymnasium.Env):
+    """One step: a reading near `centre`, and `pay` for saying on which side of it the reading is."""
+
+    def __init__(self, centre=5_000.0, spread=10.0, pay=50.0, dtype=np.float32, shape=(1,), action_space=None):
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, dtype)
+        self.action_space = action_space or spaces.Discrete(2)
+        self.centre, self.spread, self.pay = centre, spread, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, space = int(self.np_random.integers(2)), self.observation_space
+        self.reading = np.full(space.shape, self.centre + self.spread * (2 * self.side - 1), space.dtype)
+        return self.reading.copy(), {}
+
+    def step(self, action):
+        if isinstance(space := self.action_space, spaces.Box):  # The answers are at a quarter and three quarters.
+            share = float((action[0] - space.low[0]) / (space.high[0] - space.low[0]))
+            return self.reading.copy(), self.pay * (1 - 2 * abs(share - 0.25 - self.side / 2)), True, False, {}
+        return self.reading.copy(), self.pay * (action == self.side), True, False, {}
+
+
 class Trap(gymnasium.Env):
     """Two steps. Action 1 pays 5 at the first, and is illegal at the second, where action 0 pays 1."""
 
@@ -130,6 +151,7 @@ class Worker(Chain):
 
 
 gymnasium.register("Chain-v0", Chain)
+gymnasium.register("Gauge-v0", Gauge)
 gymnasium.register("Worker-v0", Worker)
 gymnasium.register("Remote-v0", lambda **connection: Chain())
 gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), max_episode_steps=50)
