@@ -5,6 +5,9 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+# Begins a note that tfrl adds to someone else's exception, so that readers can tell it from the cause.
+NOTE_PREFIX = "tfrl: "
+
 
 class TfrlError(Exception):
     """Base of the errors that tfrl raises on purpose."""

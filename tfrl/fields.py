@@ -15,6 +15,8 @@ class Kind(NamedTuple):
 
     expected: str
     convert: Callable[[Any], Any]
+    is_choice: bool = False
+    is_collection: bool = False  # Its flag takes several words.
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -37,22 +39,25 @@ def choice(*options: Any) -> Kind:
     def convert(value: Any) -> Any:
         return options[options.index(value.lower() if isinstance(value, str) else value)]
 
-    return Kind("one of " + ", ".join(str(option).lower() for option in options), convert)
+    return Kind("one of " + ", ".join(str(option).lower() for option in options), convert, is_choice=True)
 
 
 def optional(kind: Kind) -> Kind:
     # TOML has no null, so files and flags say "none".
-    return Kind(f"{kind.expected}, or none", lambda value: None if value in (None, "none") else kind.convert(value))
+    return kind._replace(
+        expected=f"{kind.expected}, or none",
+        convert=lambda value: None if value in (None, "none") else kind.convert(value),
+    )
 
 
 def sequence(kind: Kind) -> Kind:
     def convert(value: Any) -> tuple[Any, ...]:
         return tuple(map(kind.convert, value if isinstance(value, list | tuple) else [value]))
 
-    return Kind(f"a list, each {kind.expected}", convert)
+    return Kind(f"a list, each {kind.expected}", convert, is_collection=True)
 
 
-def is_keras_object(value: Any) -> bool:
+def is_keras_object(value: object) -> bool:
     """Whether `value` is a Keras object or the saved configuration of one."""
     return hasattr(value, "get_config") or (isinstance(value, dict) and "class_name" in value)
 
@@ -78,7 +83,9 @@ FRACTION = number(0, 1)
 SIZE = number(0)
 SWITCH = choice(True, False)
 TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
-TABLE = Kind("a table of names and values", lambda value: dict(_require(isinstance(value, Mapping), value)))
+TABLE = Kind(
+    "a table of names and values", lambda value: dict(_require(isinstance(value, Mapping), value)), is_collection=True
+)
 WRAPPER = Kind(
     "a dotted name, or a table with name and arguments",
     lambda value: _require(isinstance(value, str | dict), value),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import tfrl
 from tfrl.cli.arguments import Parser
-from tfrl.errors import Interrupted, TfrlError, unknown
+from tfrl.errors import NOTE_PREFIX, Interrupted, TfrlError, unknown
 
 COMMANDS = {
     "train": "train an agent, or resume a run",
@@ -36,6 +36,11 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def _is_from_environment(error: BaseException) -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.startswith(("gymnasium.", "tfrl.envs.")) for module in modules)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
@@ -46,9 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + error.signal_number
     except KeyboardInterrupt:
         return 130
-    except (TfrlError, OSError) as error:
-        print("error:", *f"{error}".split(), *getattr(error, "__notes__", ()), file=sys.stderr)
-        return 2 if isinstance(error, ValueError) else 1
-    except Exception:  # From the user's environment, where the traceback is what they need.
-        traceback.print_exc()
+    except Exception as error:
+        if isinstance(error, TfrlError) or (isinstance(error, OSError) and not _is_from_environment(error)):
+            notes = [note.removeprefix(NOTE_PREFIX) for note in getattr(error, "__notes__", ())]
+            print("error:", *f"{error}".split(), *notes, file=sys.stderr)
+            return 2 if isinstance(error, ValueError) else 1
+        traceback.print_exc()  # From the user's own code, where the traceback is what they need.
         return 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from tfrl.errors import UsageError, unknown
-from tfrl.fields import SWITCH, TABLE, Checked
+from tfrl.fields import SWITCH, Checked
 from tfrl.runs.config import RunSettings
 from tfrl.settings import ALGORITHMS
 
@@ -46,6 +46,11 @@ def parse_value(text: str) -> Any:
     return [parse_value(part.strip()) for part in text.split(",")] if "," in text else text
 
 
+def parse_items(texts: Iterable[str]) -> list[Any]:
+    values = map(parse_value, texts)
+    return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+
 def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
     pairs = [text.partition("=") for text in texts]
     for name, equals, _ in pairs:
@@ -54,7 +59,7 @@ def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
     return {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return (",".join(map(str, value)) if isinstance(value, tuple | dict) else str(value).lower()) or "none"
 
 
@@ -75,11 +80,11 @@ def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
             added.add(name)
             # Defaults differ between algorithms, and a preset overrides them.
             default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
-            options = f" ({kind.expected})" if kind.expected.startswith("one of") and kind is not SWITCH else ""
+            options = f" ({kind.expected})" if kind.is_choice and kind is not SWITCH else ""
             how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
             if kind is SWITCH:
                 how = {"action": argparse.BooleanOptionalAction}
-            elif not (kind is TABLE or kind.expected.startswith("a list")):
+            elif not kind.is_collection:
                 how = {"metavar": "X"}
             about = f"{about}{options}{default}".replace("%", "%%")
             group.add_argument(
@@ -99,8 +104,7 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
         if name == "env_args":
             settings[name] = parse_assignments(given)
         elif isinstance(given, list):
-            values = map(parse_value, given)
-            settings[name] = [item for value in values for item in (value if isinstance(value, list) else [value])]
+            settings[name] = parse_items(given)
         else:
             settings[name] = parse_value(given) if isinstance(given, str) else given
     return settings
@@ -117,18 +121,6 @@ def add_policy_arguments(parser: Parser, episodes: int) -> None:
     parser.add_argument("--episodes", type=int, default=episodes, help="[%(default)s]")
     parser.add_argument("--seed", type=int, default=0, help="of the first episode [%(default)s]")
     parser.add_argument("--max-steps", type=int, help="cuts each episode")
-    parser.add_argument("--env", help="in place of the one that it was trained on")
-    parser.add_argument("--env-args", nargs="+", default=[], metavar="NAME=VALUE")
-
-
-def chosen_env(options: argparse.Namespace, recorded: dict[str, Any]) -> dict[str, Any]:
-    """The recorded environment, as `add_policy_arguments`' flags change it."""
-    if options.env and options.env.rpartition(":")[2] != str(recorded["env_id"]).rpartition(":")[2]:
-        recorded = {**recorded, "env_args": {}}
-    if not (env_id := options.env or recorded["env_id"]):
-        raise UsageError(f"{options.path} does not record its environment. Name it with --env.")
-    return {
-        **recorded,
-        "env_id": env_id,
-        "env_args": recorded["env_args"] | parse_assignments(options.env_args),
-    }
+    parser.add_argument("--env", help="in place of the one that it was trained on; MODULE:ID for your own")
+    parser.add_argument("--env-args", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--wrappers", nargs="*", action="extend", metavar="X", help="in place of the recorded ones")

@@ -1,9 +1,8 @@
 """Scores a policy on greedy episodes. A run is scored by its best policy, a checkpoint by its latest."""
 
 import argparse
-import contextlib
 
-from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
+from tfrl.cli.arguments import Parser, add_policy_arguments
 from tfrl.cli.startup import start_tensorflow
 
 
@@ -17,13 +16,14 @@ def run(arguments: list[str]) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from tfrl import make_env
+    from tfrl.cli.tasks import chosen_task
+    from tfrl.envs.make import scoring_env
     from tfrl.runs.policies import open_policy
 
-    policy, recorded = open_policy(options.path)
+    opened = open_policy(options.path)
     count = max(1, min(options.num_envs, options.episodes))
-    with contextlib.closing(make_env(**chosen_env(options, recorded), num_envs=count)) as env:
-        result = policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+    with chosen_task("evaluate", options, opened) as task, scoring_env(**task, count=count) as env:
+        result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
     returns = result.returns
     print(
         f"Mean return {result.mean_return:.1f} over {len(returns)} episodes (deviation {returns.std():.1f}, "

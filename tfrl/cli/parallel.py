@@ -4,29 +4,26 @@ import argparse
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tfrl.cli.arguments import Parser, add_setting_flags
-from tfrl.errors import Interrupted
+from tfrl.experiments.jobs import Runner, open_runner
 from tfrl.fields import COUNT, checked, optional
-from tfrl.runs.signals import handling_signals
+from tfrl.runs.signals import leaving_on_signals
 
 
 def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="run again with it to continue")
     parser.add_argument("--preset", help="as for train")
-    parser.add_argument("--jobs", type=int, help="runs at a time [one a core]")
+    parser.add_argument("--jobs", type=int, help="runs at a time [one a core, as memory allows]")
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     add_setting_flags(parser, arguments)
 
 
 @contextlib.contextmanager
-def parallel_runner(options: argparse.Namespace) -> Iterator[Any]:
-    from tfrl.experiments.jobs import open_runner
-
-    def stop(number: int, _: Any) -> None:
-        raise Interrupted("Stopped. Run the same command again to continue.", number)
-
-    with open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner, handling_signals(stop):
+def parallel_runner(options: argparse.Namespace) -> Iterator[Runner]:
+    with (
+        open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner,
+        leaving_on_signals("Stopped. Run the same command again to continue."),
+    ):
         yield runner

@@ -4,9 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-from tfrl.cli.arguments import Parser, add_policy_arguments, chosen_env
+from tfrl.cli.arguments import Parser, add_policy_arguments
 from tfrl.cli.startup import start_tensorflow
 from tfrl.errors import UsageError
+from tfrl.saving.files import install_file, scratch_folder
 
 
 def run(arguments: list[str]) -> None:
@@ -23,12 +24,15 @@ def run(arguments: list[str]) -> None:
 
 
 def _play(options: argparse.Namespace) -> None:
+    from tfrl.cli.tasks import chosen_task
     from tfrl.envs.watch import watched_env
     from tfrl.runs.policies import open_policy
 
-    policy, recorded = open_policy(options.path)
-    if options.out:
-        options.out.parent.mkdir(parents=True, exist_ok=True)
-    with watched_env(**chosen_env(options, recorded), video=options.out) as env:
-        result = policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+    opened = open_policy(options.path)
+    with chosen_task("play", options, opened) as task, scratch_folder() as scratch:
+        video = options.out and scratch / f"video{options.out.suffix.lower()}"
+        with watched_env(**task, video=video) as env:
+            result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+        if video:
+            install_file(video, options.out)
     print(f"Mean return {result.mean_return:.1f}" + (f"; wrote {options.out}" if options.out else ""))

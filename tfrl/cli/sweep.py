@@ -4,6 +4,7 @@ tfrl sweep dqn CartPole-v1 --seeds 5 --out runs/seeds
 tfrl sweep dqn,ppo CartPole-v1 --vary gamma=0.98,0.99 --steps 30000 --out runs/compare
 """
 
+import argparse
 import itertools
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfrl.fields import COUNT, checked
 from tfrl.runs.config import RunConfig
 
 
-def _groups(options: Any, settings: dict[str, Any]) -> dict[str, RunConfig]:
+def _groups(options: argparse.Namespace, settings: dict[str, Any]) -> dict[str, RunConfig]:
     varied = {
         name: values if isinstance(values, list) else [values]
         for name, values in parse_assignments(options.vary).items()
@@ -45,9 +46,14 @@ def run(arguments: list[str]) -> int:
     groups = _groups(options, given_settings(options))
     first = next(iter(groups.values())).agent.seed or 0
     seeds = range(first, first + checked("--seeds", options.seeds, COUNT))
+    from tfrl.envs.make import find_spec, resolve_wrappers
     from tfrl.experiments.statistics import describe
     from tfrl.experiments.sweep import sweep
 
+    if not options.ray:  # A cluster's nodes may have modules that this machine lacks.
+        for config in groups.values():
+            find_spec(config.env)
+            resolve_wrappers(config.run.wrappers)
     with parallel_runner(options) as runner:
         summary = sweep(groups, seeds, options.out, runner, verbose=not options.quiet)
     for name, group in summary["groups"].items():

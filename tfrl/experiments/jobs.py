@@ -5,29 +5,29 @@ import io
 import os
 import subprocess
 import sys
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
-import psutil
-
-from tfrl.errors import UsageError, import_extra
+from tfrl.errors import NOTE_PREFIX, UsageError, import_extra
+from tfrl.machine import memory_bytes, usable_cores
 from tfrl.runs.folder import RunFolder
-from tfrl.saving.files import replacing_folder
+from tfrl.saving.files import install_folder, scratch_folder, write_text
 
 _running: set[subprocess.Popen[str]] = set()
+_JOB_BYTES = 2**30  # About what a process needs for TensorFlow and a small agent.
 
 
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+class Failure(NamedTuple):
+    reason: str
+    by_signal: bool
 
 
-def run_job(folder: Path, steps: int | None, threads: int) -> str | None:
-    """Trains the configured run in `folder` to its end. Returns why it failed, or None.
+def run_job(folder: Path, steps: int | None, threads: int) -> Failure | None:
+    """Trains the configured run in `folder` to its end.
 
     A process of its own keeps a crashing simulator from taking other runs with it.
     """
@@ -57,9 +57,11 @@ def run_job(folder: Path, steps: int | None, threads: int) -> str | None:
     if process.returncode == 0:
         (folder / "error.log").unlink(missing_ok=True)
         return None
-    (folder / "error.log").write_text(output, encoding="utf-8")
-    lines = [line for line in output.splitlines() if line.strip() and not line.startswith("Saved at step")]
-    return f"killed by signal {-process.returncode}" if process.returncode < 0 or not lines else lines[-1]
+    write_text(folder / "error.log", output)
+    if process.returncode < 0:
+        return Failure(f"killed by signal {-process.returncode}", by_signal=True)
+    lines = [line for line in output.splitlines() if line.strip() and not line.startswith(NOTE_PREFIX)]
+    return Failure(lines[-1] if lines else f"exit status {process.returncode}", by_signal=False)
 
 
 def _pack(folder: Path) -> bytes:
@@ -77,19 +79,19 @@ def _unpack(packed: bytes, folder: Path) -> None:
 
 def _run_packed_job(packed: bytes, steps: int | None) -> tuple[bytes, str | None]:
     """`run_job` on a machine that shares no disk with the caller."""
-    with tempfile.TemporaryDirectory() as scratch:
-        _unpack(packed, folder := Path(scratch))
-        error = run_job(folder, steps, threads=1)
-        if error and error.startswith("killed"):
-            raise ChildProcessError(error)  # Ray tries again.
-        return _pack(folder), error
+    with scratch_folder() as folder:
+        _unpack(packed, folder)
+        failure = run_job(folder, steps, threads=1)
+        if failure and failure.by_signal:
+            raise ChildProcessError(failure.reason)  # Ray tries again.
+        return _pack(folder), failure.reason if failure else None
 
 
 class Runner:
     """Runs jobs on this machine. Call `run` from the threads of `pool`."""
 
     def __init__(self, width: int | None) -> None:
-        self.width = width or usable_cores()
+        self.width = width or max(1, min(usable_cores(), memory_bytes() // _JOB_BYTES))
         self.stopping = False
 
     @contextlib.contextmanager
@@ -103,7 +105,11 @@ class Runner:
                 raise
 
     def run(self, folder: RunFolder, steps: int | None = None) -> str | None:
-        return "interrupted" if self.stopping else run_job(folder.path, steps, max(1, usable_cores() // self.width))
+        """Returns why the job failed, or None."""
+        if self.stopping:
+            return "interrupted"
+        failure = run_job(folder.path, steps, max(1, usable_cores() // self.width))
+        return failure.reason if failure else None
 
     def stop(self) -> None:
         """Has each running job save and leave."""
@@ -113,7 +119,7 @@ class Runner:
 
 
 class RayRunner(Runner):
-    def __init__(self, ray: Any, width: int | None) -> None:
+    def __init__(self, ray: ModuleType, width: int | None) -> None:
         super().__init__(width or max(1, int(ray.cluster_resources().get("CPU", 1))))
         self._ray, self._tasks = ray, []  # type: ignore[var-annotated]
         self._job = ray.remote(num_cpus=1, max_retries=3, retry_exceptions=[ChildProcessError])(_run_packed_job)
@@ -128,8 +134,11 @@ class RayRunner(Runner):
             return str(failure).strip().splitlines()[-1]
         finally:
             self._tasks.remove(task)
-        with replacing_folder(folder.path) as place:
-            _unpack(packed, place)
+        with scratch_folder() as scratch:
+            _unpack(packed, scratch)
+            install_folder(scratch, folder.path, seal=folder.result_file.name)
+        if not error:
+            (folder.path / "error.log").unlink(missing_ok=True)
         return error
 
     def stop(self) -> None:

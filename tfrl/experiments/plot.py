@@ -10,6 +10,7 @@ from tfrl.errors import UsageError
 from tfrl.experiments.statistics import estimate, summarize
 from tfrl.runs.curve import curve_figure
 from tfrl.runs.folder import RunFolder
+from tfrl.saving.files import install_file, scratch_folder
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -45,6 +46,17 @@ def _curve(folder: RunFolder, x: str, y: str) -> np.ndarray:
     return points[np.isfinite(points).all(axis=1)].T
 
 
+def _band(curves: list[np.ndarray], finished: list[bool]) -> tuple[np.ndarray, np.ndarray]:
+    """A grid, and the estimate with its interval on it. Only a run that finished keeps its last value."""
+    grid = np.linspace(min(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), 200)
+    values = np.array([np.interp(grid, x, y, right=None if done else np.nan) for (x, y), done in zip(curves, finished)])
+    present, band = np.isfinite(values), np.empty((3, len(grid)))
+    for runs in np.unique(present, axis=1).T:
+        points = (runs == present.T).all(axis=1)
+        band[:, points] = estimate(values[runs][:, points])
+    return grid, band
+
+
 def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_return") -> dict[str, dict[str, Any]]:
     """Draws a panel an environment, and returns each group's summary of its final scores."""
     groups = find_groups(paths)
@@ -59,13 +71,11 @@ def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_
             **summarize([result["mean_return"] for result in results]),
             "runs": len(results),
         }
-        curves = [curve for folder in folders if (curve := _curve(folder, x, y)).size]
+        curves = {folder: curve for folder in folders if (curve := _curve(folder, x, y)).size}
         if not curves:
             continue
         axes = panels[envs.index(env)]
-        # A run that stopped at its score keeps its last value.
-        grid = np.linspace(min(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), 200)
-        middle, low, high = estimate([np.interp(grid, *curve) for curve in curves])
+        grid, (middle, low, high) = _band(list(curves.values()), [bool(folder.result()) for folder in curves])
         cycle, index = divmod(len(axes.lines), len(_COLOURS))
         axes.plot(
             grid,
@@ -80,6 +90,7 @@ def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_
             text.set_parse_math(False)
     if not any(axes.lines for axes in panels):
         raise UsageError("None of these runs has finished an epoch yet, so there is nothing to draw.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out, dpi=200)
+    with scratch_folder() as scratch:
+        figure.savefig(drawn := scratch / f"plot{out.suffix}", dpi=200)
+        install_file(drawn, out)
     return summaries

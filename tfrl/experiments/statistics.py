@@ -3,21 +3,33 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 
-def interquartile_mean(values: Any, axis: int = 0) -> Any:
+def interquartile_mean(values: ArrayLike, axis: int = 0) -> np.ndarray:
     return stats.trim_mean(values, 0.25, axis=axis)
 
 
-def estimate(values: Any) -> tuple[Any, Any, Any]:
-    """The interquartile mean over the first axis, and its 95% percentile bootstrap interval (NaN for one run)."""
+def estimate(values: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The interquartile mean over the first axis, and its 95% bootstrap interval (NaN for one run)."""
     values = np.asarray(values, float)
     middle = interquartile_mean(values)
     if len(values) < 2:
         return middle, middle * np.nan, middle * np.nan
-    result = stats.bootstrap((values,), interquartile_mean, n_resamples=2_000, batch=200, method="percentile", rng=0)
-    return middle, *result.confidence_interval
+    # Plain percentiles of a few runs are too narrow, so they are widened as Student's t widens the normal's.
+    count = len(values)
+    tail = max(1e-6, stats.norm.sf(np.sqrt(count / (count - 1)) * stats.t.isf(0.025, count - 1)))
+    result = stats.bootstrap(
+        (values,),
+        interquartile_mean,
+        n_resamples=2_000,
+        batch=200,
+        confidence_level=1 - 2 * tail,
+        method="percentile",
+        rng=0,
+    )
+    return middle, result.confidence_interval.low, result.confidence_interval.high
 
 
 def summarize(scores: list[float]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Many runs at once, each in an ordinary run folder."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -17,20 +18,47 @@ from tfrl.runs.folder import RunFolder, exclusive
 from tfrl.saving.files import write_text
 
 
-def prepare(path: Path, config: RunConfig) -> RunFolder:
-    """The folder of a run with `config`: new, or as an earlier call left it. Only `steps` may have changed."""
-    folder = RunFolder(path)
+def _steps_taken(folder: RunFolder) -> int:
+    """At most: a checkpoint may be up to an epoch ahead of the metrics."""
+    if result := folder.result():
+        return result["steps"]
+    rows, settings = folder.metrics(), folder.config().run
+    return min(settings.total_steps, int(rows[-1]["steps"] if rows else 0) + settings.epoch_steps)
+
+
+def _require_usable(folder: RunFolder, config: RunConfig) -> None:
+    """The folder must be new, or as an earlier call left it. Once a run has started, only `steps` may change."""
+    config.to_toml()  # Refuses what config.toml cannot hold.
     if not folder.config_file.exists():
         folder.require_empty()
+    elif folder.has_started() and not folder.has_finished(config):
+        old, new = folder.config().values(), config.values()
+        for name in new:
+            if old.get(name) != new[name] and not (name == "steps" and new[name]):
+                raise UsageError(
+                    f"{folder.path} holds a run with {name} = {old.get(name)}, not {new[name]}. Choose another folder."
+                )
+        folder.require_resumable()
+        if config.run.total_steps < (taken := _steps_taken(folder)):
+            raise UsageError(
+                f"{folder.path} has taken up to {taken:,} steps, and --steps is its total. "
+                "Give a larger number, or choose another folder."
+            )
+
+
+def _require_own_summary(file: Path) -> None:
+    with contextlib.suppress(ValueError, AttributeError):
+        if not file.exists() or {"format_version", "groups"} <= json.loads(file.read_bytes()).keys():
+            return
+    raise UsageError(f"{file} is not a sweep's summary, and this one's would replace it. Choose another folder.")
+
+
+def prepare(path: Path, config: RunConfig) -> RunFolder:
+    """The folder of a run with `config`, for `Runner.run`."""
+    _require_usable(folder := RunFolder(path), config)
+    if not folder.has_started():
         path.mkdir(parents=True, exist_ok=True)
         folder.write_config(config)
-        return folder
-    old, new = folder.config().values(), config.values()
-    for name in new:
-        if old.get(name) != new[name] and not (name == "steps" and new[name]):
-            raise UsageError(
-                f"{path} holds a run with {name} = {old.get(name)}, not {new[name]}. Choose another folder."
-            )
     return folder
 
 
@@ -39,7 +67,7 @@ def _finish(jobs: list[tuple[RunFolder, RunConfig]], runner: Runner, verbose: in
 
     def progress(folder: RunFolder, config: RunConfig) -> float:
         rows = folder.metrics()
-        return rows[-1]["steps"] / (config.run.steps or config.run.max_steps) if rows else 0.0
+        return rows[-1]["steps"] / config.run.total_steps if rows else 0.0
 
     due = [(folder, config) for folder, config in jobs if not folder.has_finished(config)]
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}{postfix}]"
@@ -59,12 +87,16 @@ def sweep(
 ) -> dict[str, Any]:
     """Trains each group on each seed in out/GROUP/seed-N, and writes and returns the summary."""
     names = {name: re.sub(r"[^\w.=+-]+", "_", name).strip("_") for name in groups}
+    if len({name.lower() for name in names.values()}) < len(names):
+        raise UsageError(f"Some of the groups {list(names)} would share a folder. Give them a sweep each.")
+    configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
+    folders = {(name, seed): RunFolder(out / names[name] / f"seed-{seed}") for name, seed in configs}
+    _require_own_summary(out / "summary.json")
+    for key, config in configs.items():
+        _require_usable(folders[key], config)
     with exclusive(out):
-        configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
-        folders = {
-            (name, seed): prepare(out / names[name] / f"seed-{seed}", config)
-            for (name, seed), config in configs.items()
-        }
+        for key, config in configs.items():
+            prepare(folders[key].path, config)
         errors = _finish([(folders[key], configs[key]) for key in configs], runner, verbose)
         summary: dict[str, Any] = {"format_version": 1, "groups": {}}
         for name, config in groups.items():

@@ -17,7 +17,7 @@ from tfrl.runs.folder import RunFolder, exclusive
 from tfrl.saving.files import write_text
 
 # A pair is a range on a log scale, and a list holds choices. An algorithm is searched over those that it has.
-SEARCH_SPACE: dict[str, Any] = {
+SEARCH_SPACE: dict[str, tuple[float, float] | list[float]] = {
     "learning_rate": (1e-4, 1e-2),
     "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
     "hidden_units": [64, 128, 256],
@@ -71,7 +71,8 @@ class _Search:
         # Not compared as text, which gains a line whenever a release adds a setting.
         if RunConfig.parse(task, out / "study.db") != base or not task.endswith(searched):
             raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")
-        self.study.set_user_attr("task", task)
+        if "task" not in self.study.user_attrs:
+            self.study.set_user_attr("task", task)
         # A trial that a stopped search left behind runs again with the same choices.
         for trial in self.study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
             self.study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
@@ -122,7 +123,7 @@ def tune(
 
     The winner and `base` then meet on fresh seeds, and best.toml holds whichever does better there.
     """
-    steps = base.run.steps or base.run.max_steps
+    steps = base.run.total_steps
     timed = base.replace(steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None)
     if not (out / "study.db").exists():
         RunFolder(out).require_empty()

@@ -29,6 +29,8 @@ from tfrl.settings import ALGORITHMS, AgentSettings
 
 FORMAT_VERSION = 1
 _PRESETS = ("tuned", "article", "defaults")
+# These end a run only while `steps` is none.
+_OPEN_BUDGETS = ("max_steps", "max_episodes", "stop_score")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,19 @@ class RunSettings(Checked):
     checkpoint_seconds: float = setting(60.0, SIZE, "time between checkpoints; longer if one takes over 5% of it")
     detailed_report: bool = setting(False, SWITCH, "TensorBoard also gets the graph, episodes and activations")
 
+    @property
+    def total_steps(self) -> int:
+        return self.steps or self.max_steps
+
+    def budget(self) -> tuple[float | None, ...]:
+        """The settings that end a run."""
+        return (self.steps,) if self.steps else tuple(getattr(self, name) for name in _OPEN_BUDGETS)
+
+    def left(self, steps: int, episodes: int) -> tuple[int, int | None]:
+        """The steps and episodes that remain after so many; None where there is no limit."""
+        limited = self.max_episodes and not self.steps
+        return max(0, self.total_steps - steps), max(0, (self.max_episodes or 0) - episodes) if limited else None
+
 
 def _toml_value(value: Any) -> Any:
     if isinstance(value, Linear):
@@ -61,7 +76,14 @@ def _toml_value(value: Any) -> Any:
 
 
 def to_toml(values: Mapping[str, Any]) -> str:
-    return tomli_w.dumps({name: _toml_value(value) for name, value in values.items()})
+    try:
+        text = tomli_w.dumps({name: _toml_value(value) for name, value in values.items()})
+        text.encode()
+    except (TypeError, UnicodeEncodeError) as error:
+        raise UsageError(
+            f"A setting cannot be written to config.toml: {error}. Use numbers, text and lists."
+        ) from error
+    return text
 
 
 def _read_text(file: Path) -> str:
@@ -111,7 +133,9 @@ def _preset_values(algorithm: str, env: str, preset: str | None) -> dict[str, An
 
 
 def _overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Changing one of the environment's arguments keeps the others."""
+    """Changing one of the environment's arguments keeps the others. A new budget replaces `steps`."""
+    if any(changes.get(name) not in (None, "none") for name in _OPEN_BUDGETS):
+        values = values | {"steps": None}
     old, new = values.get("env_args"), changes.get("env_args")
     return values | changes | ({"env_args": old | new} if isinstance(old, dict) and isinstance(new, dict) else {})
 
@@ -171,6 +195,12 @@ class RunConfig:
     def env_arguments(self) -> dict[str, Any]:
         """For `make_env`. A spec forgets the id's module, and knows only wrappers that record their arguments."""
         return {"env_id": self.env, "env_args": self.run.env_args, "wrappers": self.run.wrappers}
+
+    def public_task(self) -> dict[str, Any]:
+        """The same, as an export may record it."""
+        from tfrl.envs.privacy import public_task  # Gymnasium's import would slow --help.
+
+        return public_task(self.env_arguments())
 
     def replace(self, **values: Any) -> "RunConfig":
         current = self.run.to_dict() | self.agent.to_dict()

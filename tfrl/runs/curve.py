@@ -1,16 +1,17 @@
 """One run's learning curve."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tfrl.runs.folder import RunFolder
+from tfrl.saving.files import replacing_file
 
 
-def curve_figure(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, list[Any]]:
+def curve_figure(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, list[Axes]]:
     """A figure with an empty panel for each title."""
     columns = min(len(titles), 3)
     rows = -(-len(titles) // columns)
@@ -29,9 +30,10 @@ def draw_curve(folder: RunFolder, title: str, target: float | None) -> None:
     figure, (axes,) = curve_figure([title], "Environment steps", "Return")
     rows = folder.metrics()
     for name, label, alpha in (("mean_return", "training", 0.6), ("val_mean_return", "greedy", 1.0)):
-        points = [(row["steps"], row[name]) for row in rows if np.isfinite(row[name])]
+        points = [(row["steps"], row[name]) for row in rows if np.isfinite(row.get(name, np.nan))]
         axes.plot(*np.reshape(points, (-1, 2)).T, ".-", label=label, alpha=alpha)
     if target is not None:
         axes.axhline(target, color="gray", linestyle="--", linewidth=1, label="target")
     axes.legend(frameon=False)
-    figure.savefig(folder.path / "curve.png")
+    with replacing_file(folder.path / "curve.png") as file:
+        figure.savefig(file, format="png")

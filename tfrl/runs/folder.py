@@ -1,7 +1,6 @@
 """A run's folder: what is in it, and who may write to it. Nothing here imports TensorFlow."""
 
 import contextlib
-import csv
 import itertools
 import json
 import os
@@ -15,7 +14,11 @@ import filelock
 
 from tfrl.errors import UsageError
 from tfrl.runs.config import RunConfig
-from tfrl.saving.files import write_text
+from tfrl.runs.metrics import read_metrics
+from tfrl.saving.files import is_empty, write_text
+from tfrl.saving.info import info_path, read_info, require_replaceable
+
+CHECKPOINT_FILE = "agent.zip"
 
 
 @contextlib.contextmanager
@@ -31,13 +34,6 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def is_empty(folder: Path) -> bool:
-    """Whether `folder` holds nothing of value: at most a lock, or what a killed write left."""
-    return not folder.exists() or (
-        folder.is_dir() and all(one.name == ".lock" or one.suffix == ".partial" for one in folder.iterdir())
-    )
 
 
 class RunFolder:
@@ -74,30 +70,40 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        return json.loads(self.result_file.read_bytes()) if self.result_file.exists() else None
+        try:
+            return json.loads(self.result_file.read_bytes()) if self.result_file.exists() else None
+        except ValueError as error:
+            raise UsageError(f"{self.result_file} is damaged ({error}). Delete it, and resume the run.") from error
 
     def has_finished(self, config: RunConfig) -> bool:
-        return bool(self.result()) and self.config() == config
+        """Whether the result and the export are those of `config`. Someone may have edited config.toml since."""
+        result = self.result()
+        if not result or self.config() != config or config.run.steps not in (None, result["steps"]):
+            return False
+        if not info_path(self.savedmodel).exists():
+            return not self.has_checkpoint()  # With one, the export can be made again.
+        return not self.has_exported_other_task(config)
 
-    def _metric_lines(self) -> list[str]:
-        text = self.metrics_file.read_text(encoding="utf-8-sig") if self.metrics_file.exists() else ""
-        return text.splitlines(keepends=True)
+    def has_exported_other_task(self, config: RunConfig) -> bool:
+        if not info_path(self.savedmodel).exists():
+            return False
+        exported, task = read_info(self.savedmodel), config.public_task()
+        # 0.1 recorded other parts of the arguments.
+        return "withheld_args" in exported and json.dumps(task) != json.dumps({name: exported[name] for name in task})
+
+    def has_checkpoint(self) -> bool:
+        return (self.checkpoint / CHECKPOINT_FILE).exists()
+
+    def has_started(self) -> bool:
+        return self.has_checkpoint() or self.result_file.exists() or self.savedmodel.exists() or bool(self.metrics())
+
+    def require_resumable(self) -> None:
+        if self.has_started() and not self.has_checkpoint():
+            raise UsageError(
+                f"{self.path} has results but no checkpoint, so it cannot continue. Restore {self.checkpoint}, or "
+                f"start again in another folder with --preset {self.config_file}."
+            )
+        require_replaceable(self.savedmodel)
 
     def metrics(self) -> list[dict[str, float]]:
-        """The complete rows of metrics.csv."""
-        rows = [row for row in csv.DictReader(self._metric_lines(), restval="") if any(row.values())]
-        try:
-            return [
-                {name: float("nan" if value in ("NA", "") else value) for name, value in row.items()}
-                for row in (rows if not rows or all(rows[-1].values()) else rows[:-1])
-            ]
-        except (ValueError, TypeError) as error:
-            raise UsageError(
-                f"{self.metrics_file} must be comma-separated numbers, as tfrl wrote it: {error}"
-            ) from error
-
-    def forget_metrics_after(self, step: int) -> None:
-        """Drops what a killed run logged after its last checkpoint, since those steps will run again."""
-        lines = [line for line in self._metric_lines() if line.endswith("\n")]
-        kept = [line for line, row in zip(lines[1:], csv.DictReader(lines)) if float(row["steps"]) <= step]
-        write_text(self.metrics_file, "".join(lines[:1] + kept) if kept else "")
+        return read_metrics(self.metrics_file)

@@ -2,49 +2,56 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
 import tfrl
-from tfrl.envs.describe import public_arguments
+from tfrl.agents.agent import Agent
 from tfrl.errors import UsageError
-from tfrl.runs.folder import RunFolder
-from tfrl.runs.train import use_best_policy
-from tfrl.saving.checkpoint import FILE_NAME
-from tfrl.saving.exported import ExportedPolicy, info_path, read_info
+from tfrl.runs.callbacks import use_best_policy
+from tfrl.runs.folder import CHECKPOINT_FILE, RunFolder
+from tfrl.saving.exported import ExportedPolicy
+from tfrl.saving.files import scratch_folder
+from tfrl.saving.info import info_path, install_export, read_info
+
+
+class Opened(NamedTuple):
+    policy: Agent | ExportedPolicy
+    record: dict[str, Any]  # What it says of its environment.
+    run: RunFolder | None  # The run that it is, or is a part of.
 
 
 def _versions(folder: Path, suffix: str = "") -> list[int]:
     return [int(entry.stem) for entry in folder.glob("*") if entry.stem.isdecimal() and entry.suffix == suffix]
 
 
-def _env_arguments(info: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The environment of the policy at `path`: its run's configuration knows it best."""
-    for run in map(RunFolder, (path, path.absolute().parent)):
-        if run.config_file.is_file() and path.absolute() in (
-            one.absolute() for one in (run.path, run.checkpoint, run.savedmodel)
-        ):
-            return run.config().env_arguments()
-    return {name: info[name] for name in ("env_id", "env_args", "wrappers")}
+def _is_run(path: Path) -> bool:
+    """A config.toml put inside an export or a checkpoint does not make it a run."""
+    return RunFolder(path).config_file.is_file() and not (info_path(path).exists() or (path / CHECKPOINT_FILE).exists())
 
 
-def open_policy(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
-    """Something with `evaluate`, and its `env_id`, `env_args` and `wrappers`.
+def _run_of(path: Path) -> RunFolder | None:
+    if _is_run(path):
+        return RunFolder(path)
+    path = Path(os.path.abspath(path))
+    run = RunFolder(path.parent)
+    return run if _is_run(run.path) and path in (run.checkpoint, run.savedmodel) else None
 
-    A run gives its best policy, a checkpoint its latest, and a folder of numbered exports the highest.
-    """
+
+def open_policy(path: str | os.PathLike[str]) -> Opened:
+    """A run gives its best policy, a checkpoint its latest, and a folder of numbered exports the highest."""
     path = Path(path)
-    run = RunFolder(path)
-    if (path / FILE_NAME).exists() or (run.config_file.exists() and not run.result()):
+    folder = RunFolder(path)
+    if (path / CHECKPOINT_FILE).exists() or (_is_run(path) and not folder.result()):
         agent = tfrl.load(path)
-        if run.config_file.exists():
+        if _is_run(path):
             use_best_policy(agent)
-        return agent, _env_arguments(agent.env_info, path)
-    for export in (path, run.savedmodel, path / str(max(_versions(path), default=1))):
+        return Opened(agent, agent.env_info, _run_of(path))
+    for export in (path, folder.savedmodel, path / str(max(_versions(path), default=1))):
         if info_path(export).exists():
             policy = ExportedPolicy(export)
-            return policy, _env_arguments(policy.info, path)
+            return Opened(policy, policy.info, _run_of(path))
     raise UsageError(f"{path} is no run, checkpoint or export of tfrl.")
 
 
@@ -54,23 +61,32 @@ def publish(source: str | os.PathLike[str], destination: str | os.PathLike[str],
     A SavedModel becomes the next of destination/1, destination/2 and so on. A LiteRT file is `destination`
     if that ends in .tflite, and else the next of destination/1.tflite and so on.
     """
-    run, target, agent = RunFolder(source), Path(destination), tfrl.load(source)
-    facts = public_arguments(_env_arguments(agent.env_info, run.path))
-    if run.config_file.exists():
-        facts["steps"] = use_best_policy(agent)
-        if run.result():
-            facts["mean_return"] = read_info(run.savedmodel)["mean_return"]
-    if target.suffix == ".tflite":
-        if target.exists():
-            raise UsageError(f"{target} exists. Choose another name, or a folder for numbered files.")
-        agent.export(target, "litert", **facts)
-        return target
+    source, target = Path(source), Path(destination)
+    if os.path.lexists(target) and (target.suffix == ".tflite" or not target.is_dir()):
+        raise UsageError(f"{target} exists. Choose another name, or a folder for numbered versions.")
     if (target / "saved_model.pb").exists():
         raise UsageError(f"{target} is itself a SavedModel. Give the folder that holds the numbered versions.")
-    target.mkdir(parents=True, exist_ok=True)
-    # Two publishers must not pick the same number.
-    with FileLock(target.absolute().with_name(f".{target.absolute().name}.lock")):
-        suffix = ".tflite" if format == "litert" else ""
-        version = target / f"{max(_versions(target, suffix), default=0) + 1}{suffix}"
-        agent.export(version, format, **facts)
+    agent, facts = tfrl.load(source), {}
+    if run := _run_of(source):
+        if run.result() and run.has_exported_other_task(run.config()):
+            raise UsageError(
+                f"{run.config_file} names another task than the run finished on. Change it back, or resume the run."
+            )
+        # The agent's last score may be a lucky validation, or of the task before a change.
+        facts = run.config().public_task() | {"mean_return": None}
+        if _is_run(source):
+            facts["steps"] = use_best_policy(agent)
+            if run.has_finished(run.config()):
+                facts["mean_return"] = read_info(run.savedmodel)["mean_return"]
+    if target.suffix == ".tflite":
+        agent.export(target, "litert", **facts)
+        return target
+    suffix = ".tflite" if format == "litert" else ""
+    with scratch_folder() as scratch:
+        agent.export(built := scratch / f"policy{suffix}", format, **facts)
+        target.mkdir(parents=True, exist_ok=True)
+        # Two publishers must not pick the same number.
+        with FileLock(target.resolve().with_name(f".{target.resolve().name}.lock")):
+            version = target / f"{max(_versions(target, suffix), default=0) + 1}{suffix}"
+            install_export(built, version)
     return version

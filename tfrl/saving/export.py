@@ -2,8 +2,6 @@
 
 import importlib.metadata
 import os
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,14 @@ import tfrl
 from tfrl.compiled import litert
 from tfrl.compiled.calls import needs_python, operations
 from tfrl.compiled.clock import uniform_from_seed
+from tfrl.envs.privacy import public_task
 from tfrl.errors import NonFiniteError, TfrlError, UsageError
-from tfrl.models.encoder import leaf_specs
 from tfrl.models.heads import StochasticHead
 from tfrl.models.policy import Policy
-from tfrl.saving.exported import FORMAT_VERSION, ExportedPolicy, info_path, write_info
-from tfrl.saving.files import replacing_folder
+from tfrl.saving.exported import ExportedPolicy
+from tfrl.saving.files import scratch_folder
+from tfrl.saving.info import FORMAT_VERSION, install_export, require_replaceable, write_info
+from tfrl.saving.inputs import assertions, input_names, valid_rows
 from tfrl.spaces.config import space_to_config
 from tfrl.spaces.observations import Observed
 
@@ -30,23 +30,30 @@ _CHECKED_ROWS = 64
 class _Signatures:
     """The served functions. Each takes its inputs in the order of its specs."""
 
-    def __init__(self, policy: Policy, masked: bool) -> None:
-        self.policy = policy
-        self.leaves = len(policy.encoder.layout.leaves)
-        self.specs = leaf_specs(policy.encoder.layout.leaves)
+    def __init__(self, policy: Policy, masked: bool, can_raise: bool) -> None:
+        self.policy, self._can_raise = policy, can_raise
+        self.leaves = policy.encoder.layout.leaves
+        self.specs = [
+            tf.TensorSpec((None, *leaf.shape), leaf.dtype, name)
+            for leaf, name in zip(self.leaves, input_names(self.leaves))
+        ]
         if masked:
             self.specs.append(tf.TensorSpec((None, policy.head.actions.mask_size), tf.int8, "action_mask"))
 
-    def greedy(self, *inputs: tf.Tensor, noise: Any = 0.0) -> dict[str, tf.Tensor]:
-        mask = inputs[self.leaves] if len(inputs) > self.leaves else None
-        return self.policy.serve(inputs[: self.leaves], mask, noise)
+    def greedy(self, *inputs: tf.Tensor, noise: tf.Tensor | float = 0.0) -> dict[str, tf.Tensor]:
+        observations = inputs[: len(self.leaves)]
+        outputs = self.policy.serve(observations, inputs[-1] if len(inputs) > len(observations) else None, noise)
+        if not self._can_raise:
+            return {**outputs, "valid": valid_rows(self.leaves, observations)}
+        with tf.control_dependencies(assertions(self.leaves, observations)):
+            return {name: tf.identity(value) for name, value in outputs.items()}
 
     def sample(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         head = self.policy.head
         uniform = uniform_from_seed([tf.shape(inputs[0])[0], head.noise_size], inputs[-1])
         return self.greedy(*inputs[:-1], noise=head.noise(uniform))  # type: ignore[attr-defined]
 
-    def trace(self) -> Any:
+    def trace(self) -> tf.types.experimental.ConcreteFunction:
         traced = tf.function(lambda *inputs: self.greedy(*inputs), autograph=False).get_concrete_function(*self.specs)
         if needs_python(operations(traced)):
             raise UsageError(
@@ -83,16 +90,17 @@ def _write_litert(signatures: _Signatures, path: Path) -> None:
 
 
 def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
-    def tensor(value: Any) -> dict[str, Any]:
+    def tensor(value: tf.Tensor | tf.TensorSpec) -> dict[str, Any]:
         return {"dtype": value.dtype.name, "shape": [None, *value.shape[1:]]}
 
     policy = signatures.policy
     example = [*policy.encoder.layout.examples(1), np.ones((1, policy.head.actions.mask_size), np.int8)]
-    if policy.encoder.has_images:
-        example[:-1] = map(np.zeros_like, example[:-1])
+    for leaf, array in zip(signatures.leaves, example):
+        if policy.encoder.has_images and hasattr(leaf.space, "low"):
+            array[0] = np.clip(0, leaf.space.low, leaf.space.high)  # Short to write down.
     return {
         "format_version": FORMAT_VERSION,
-        **facts,
+        **public_task(facts),
         "observation_space": space_to_config(policy.encoder.layout.space),
         "action_space": space_to_config(policy.head.actions.space),
         "inputs": {spec.name: tensor(spec) for spec in signatures.specs},
@@ -109,7 +117,7 @@ def _check(signatures: _Signatures, path: Path) -> None:
     """Compares what was written with the live policy."""
     policy = signatures.policy
     leaves, masks = policy.encoder.layout.examples(_CHECKED_ROWS), None
-    if len(signatures.specs) > signatures.leaves:
+    if len(signatures.specs) > len(signatures.leaves):
         draws = np.random.default_rng(0).random((_CHECKED_ROWS, policy.head.actions.mask_size))
         masks = policy.head.actions.read_masks(list(draws < 0.5))
     served = ExportedPolicy(path).serve(Observed(leaves, masks))
@@ -128,31 +136,18 @@ def _check(signatures: _Signatures, path: Path) -> None:
 
 def export(policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]) -> None:
     """Writes `policy` to exactly `path`. `facts` go into policy.json."""
-    target = Path(path).absolute()
+    target, is_litert = Path(path), format == "litert"
+    if is_litert != (target.suffix == ".tflite"):
+        raise UsageError(f"A LiteRT file's name, and no other export's, ends in .tflite. Received: {path}")
+    require_replaceable(target)
     if not all(np.isfinite(weight).all() for weight in policy.get_weights()):
         raise NonFiniteError("The policy's weights hold NaN or infinity. Export the last good checkpoint.")
-    signatures = _Signatures(policy, masked)
+    signatures = _Signatures(policy, masked, can_raise=not is_litert)
     info = _describe(signatures, facts)
-
-    def build(write: Callable[[_Signatures, Path], None], place: Path) -> None:
-        write(signatures, place)
+    with scratch_folder() as scratch:
+        place = scratch / ("policy.tflite" if is_litert else "policy")
+        (_write_litert if is_litert else _write_saved_model)(signatures, place)
         write_info(place, info)
-        _check(signatures, place)
-
-    if (format == "litert") != (target.suffix == ".tflite"):
-        raise UsageError(f"A LiteRT file's name, and no other export's, ends in .tflite. Received: {path}")
-    if format == "litert":
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-            build(_write_litert, place := Path(scratch, target.name))
-            place.replace(target)
-            info_path(place).replace(info_path(target))
-        return
-    own = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
-    entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
-    if target.is_file() or (entries and not ("saved_model.pb" in entries and entries <= own)):
-        raise UsageError(
-            f"{path} holds something other than a SavedModel, which exporting would destroy. Choose a new folder."
-        )
-    with replacing_folder(target) as place:
-        build(_write_saved_model, place)
+        with tf.device("/CPU:0"):  # A card may round products to TF32, and LiteRT does not.
+            _check(signatures, place)
+        install_export(place, target)

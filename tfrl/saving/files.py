@@ -8,13 +8,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+_SCRATCH_PREFIX = ".partial-"
+
+
+def is_leftover(path: Path) -> bool:
+    """Whether `path` is a lock, or what a killed write left."""
+    name = path.name
+    return name == ".lock" or name.startswith(_SCRATCH_PREFIX) or (name[0] == "." and name.endswith(".partial"))
+
+
+def is_empty(folder: Path) -> bool:
+    """Whether `folder` is missing or holds nothing of value."""
+    return not folder.exists() or (folder.is_dir() and all(map(is_leftover, folder.iterdir())))
+
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[BinaryIO]:
-    # A fixed name, so that what a killed process leaves is overwritten and does not pile up.
+    # A fixed name, so that what a killed process leaves does not pile up. In a stranger's folder it may be a link.
     partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -29,16 +43,35 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Gives a hidden place beside `path` to build in, and moves the result to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
-    try:
-        yield scratch / "new"
-        if path.exists():
-            path.rename(scratch / "old")
-        (scratch / "new").rename(path)
-    finally:
-        if (scratch / "old").exists() and not path.exists():
-            (scratch / "old").rename(path)
-        shutil.rmtree(scratch)
+def scratch_folder() -> Iterator[Path]:
+    """A place to build in, so that what fails leaves nothing at its destination."""
+    with tempfile.TemporaryDirectory(prefix="tfrl-") as scratch:
+        yield Path(scratch)
+
+
+def install_file(source: Path, target: Path) -> None:
+    """Copies `source` to a path that the user chose. A link there stays, and leads to the copy."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as original, replacing_file(target) as file:
+        shutil.copyfileobj(original, file)
+
+
+def install_folder(source: Path, target: Path, seal: str) -> None:
+    """Copies the files of `source` into `target`, whose other files stay.
+
+    The file `seal` says that the folder is whole. It is away while the others are renamed into place.
+    """
+    target = target.resolve()
+    beside = target if target.exists() else target.parent
+    beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=beside) as scratch:
+        staged = Path(shutil.copytree(source, Path(scratch, "new")))
+        if not target.exists():
+            staged.rename(target)
+            return
+        (target / seal).unlink(missing_ok=True)
+        names = [file.relative_to(staged) for file in staged.rglob("*") if file.is_file()]
+        for name in sorted(names, key=lambda name: (name == Path(seal), name)):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (staged / name).replace(target / name)

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 
-def _bound(values: np.ndarray) -> Any:
+def _bound(values: np.ndarray) -> float | str | list[float | str]:
     """One number where all are equal. Infinities become text, which strict JSON readers accept."""
     items = [str(item) if item in (np.inf, -np.inf) else item for item in values.ravel().tolist()]
     return items[0] if len(set(items)) == 1 else items
@@ -24,7 +24,8 @@ def space_to_config(space: Any) -> dict[str, Any]:
         return {"type": "Discrete", **array, "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", **array, "nvec": space.nvec.tolist(), "start": space.start.tolist()}
-    return {"type": "MultiBinary", **array}
+    # MultiBinary(4) and MultiBinary([4]) have one shape, and are unequal.
+    return {"type": "MultiBinary", **array, "n": np.asarray(space.n).tolist()}
 
 
 def space_from_config(config: dict[str, Any]) -> Any:
@@ -42,4 +43,4 @@ def space_from_config(config: dict[str, Any]) -> Any:
             return spaces.MultiDiscrete(config["nvec"], config["dtype"], start=config["start"])
         case _:
             shape = config["shape"]
-            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+            return spaces.MultiBinary(config.get("n", shape[0] if len(shape) == 1 else shape))

@@ -1,0 +1,105 @@
+"""An export's inputs: their names, and which values belong to their spaces."""
+
+import keyword
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from tfrl.errors import NonFiniteError, UsageError
+from tfrl.spaces.observations import Leaf
+
+_WIDEST = np.iinfo(np.int64)
+
+
+def input_names(leaves: Sequence[Leaf]) -> list[str]:
+    """Clients pass inputs as keyword arguments, which a leaf named `class` or `self` could not be."""
+    taken, names = {leaf.name.lower() for leaf in leaves}, []
+    for leaf in leaves:
+        name = leaf.name
+        if keyword.iskeyword(name) or keyword.iskeyword(name.lower()) or name.lower() == "self":
+            while name.lower() in taken:
+                name = f"observation_{name}"
+            taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def _integer_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
+    """The least and greatest values of a flattened leaf of whole numbers, unless its type holds no others."""
+    space = leaf.space
+    if leaf.dtype.kind not in "iu":
+        return None
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        low = np.asarray(space.start, np.int64)
+        high = low + np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64) - 1
+    else:
+        low, high = np.array(0), np.array(1)
+    limits = np.iinfo(leaf.dtype)
+    if (low.max() <= limits.min and high.min() >= limits.max) or high.max() > _WIDEST.max:
+        return None
+    return low.astype(np.int64).ravel(), high.astype(np.int64).ravel()
+
+
+def _complaint(name: str, leaf: Leaf) -> str:
+    problem = "NaN or infinity" if leaf.dtype.kind == "f" else f"a value outside its space, {leaf.space}"
+    return f"The input {name} holds {problem}. Received:"
+
+
+def _belongs(leaf: Leaf, values: tf.Tensor) -> tf.Tensor | None:
+    """For each value of a flattened batch; None if all do. A float Box's bounds are only advice."""
+    if leaf.dtype.kind == "f":
+        return tf.abs(tf.cast(values, tf.float32)) < np.inf
+    if not (bounds := _integer_bounds(leaf)):
+        return None
+    wide = tf.cast(values, tf.int64)
+    if not np.array_equal(bounds, np.array(bounds).astype(np.int32)):
+        return (wide >= bounds[0]) & (wide <= bounds[1])
+    # LiteRT warns of each 64-bit constant that its converter has left unaligned.
+    narrow, (low, high) = tf.cast(values, tf.int32), np.array(bounds).astype(np.int32)
+    return (narrow >= low) & (narrow <= high) & (tf.cast(narrow, tf.int64) == wide)
+
+
+def valid_rows(leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    """For a format that cannot raise: whether each observation is in its space."""
+    valid = tf.fill(tf.shape(inputs[0])[:1], True)
+    for leaf, values in zip(leaves, inputs):
+        if (belongs := _belongs(leaf, tf.reshape(values, [-1, math.prod(leaf.shape)]))) is not None:
+            valid &= tf.reduce_all(belongs, 1)
+    return valid
+
+
+def assertions(leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    """Operations that fail unless every observation is in its space."""
+    checks = []
+    for name, leaf, values in zip(input_names(leaves), leaves, inputs):
+        values = tf.reshape(values, [-1, math.prod(leaf.shape)])
+        if (belongs := _belongs(leaf, values)) is not None:
+            strays = tf.gather_nd(values, tf.where(~belongs))
+            # The plain operation: tf.debugging.Assert would put a branch around it.
+            checks.append(tf.raw_ops.Assert(condition=tf.reduce_all(belongs), data=[_complaint(name, leaf), strays]))
+    return checks
+
+
+def checked_input(name: str, leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    """`values` in the leaf's type. The same check on the host, which exports of every release and format get."""
+    values = np.asarray(values)
+    if values.shape[1:] != leaf.shape or not values.ndim:
+        raise UsageError(f"The input {name} must have shape {('batch', *leaf.shape)}. Received: {values.shape}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        typed = values.astype(leaf.dtype, copy=False)
+        if leaf.dtype.kind == "f":
+            if not (finite := np.isfinite(typed.astype(np.float32, copy=False))).all():
+                raise NonFiniteError(f"{_complaint(name, leaf)} {values[~finite][0]}")
+            return typed
+    flat = values.reshape(-1, math.prod(leaf.shape))
+    strays = np.False_ if typed is values else typed.reshape(flat.shape) != flat
+    if bounds := _integer_bounds(leaf):
+        strays = strays | (flat < bounds[0]) | (flat > bounds[1])
+    if strays.any():
+        raise UsageError(f"{_complaint(name, leaf)} {flat[strays][0]}")
+    return typed
