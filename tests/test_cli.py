@@ -154,7 +154,7 @@ def test_every_export_of_a_run_names_its_environment_and_no_credentials(cli, tmp
     for path in ("run/savedmodel", "models/1", "models/2", "models/3"):
         info = tfrl.ExportedPolicy(path).info
         assert info["env_id"] == "probes:Remote-v0" and "hush" not in json.dumps(info)
-        assert info["env_args"] == {"servers": [{"url": "sim://rig:9/a@b", "headers": {"n": 1}}]}
+        assert (info["env_args"], info["withheld_args"]) == ({}, ["Password", "servers"])
 
 
 def test_resuming_with_one_environment_argument_keeps_the_others(cli):

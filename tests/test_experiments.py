@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from kit import ROOT
 
 from tfrl.experiments.jobs import Runner
-from tfrl.experiments.statistics import summarize
+from tfrl.experiments.statistics import estimate, summarize
 from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder
 
@@ -21,7 +22,7 @@ def test_the_interquartile_mean_ignores_outliers():
 
 
 def test_a_sweep_survives_a_failure_skips_finished_runs_and_resumes_the_rest(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "tests"])))
     command = f"sweep dqn probes:Faulty-v0 --seeds 1 --steps 100 --epoch-steps 40 --out sweep {TINY}"
     command += ' --vary env_args={fault="raise",at=70},{fault="raise",at=9999}'
     status, output, _ = cli(command)
@@ -85,3 +86,20 @@ def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, pretended_trainin
     assert best.agent == RunFolder("a?search/trials/0").config().replace(seed=None).agent
     assert best.agent.gamma == 0.7 and not np.isclose(best.agent.learning_rate, 1e-3)
     assert "other settings" in cli(command, 6, "--epochs", 2)[2]
+
+
+@pytest.mark.parametrize(("finished", "end"), [(False, 500), (True, 200)])
+def test_plot_extends_only_finished_runs(cli, tmp_path, monkeypatch, finished, end):
+    for seed, curve in enumerate([[(10, 0), (20, 50)]] * 2 + [[(10, 0), (90, 500)]]):
+        fake_run(tmp_path / str(seed), RunConfig.create("ppo", "Any-v0", seed=seed), curve)
+        if seed < 2 and not finished:
+            (tmp_path / f"{seed}/result.json").unlink()
+    lines = []
+    monkeypatch.setattr("matplotlib.axes.Axes.fill_between", lambda axes, *_, **__: lines.extend(axes.lines))
+    assert cli("plot . --out curves.svg")[0] == 0
+    assert lines[0].get_ydata()[-1] == pytest.approx(end)
+
+
+def test_the_interval_of_five_runs_covers_the_truth():
+    _, low, high = estimate(np.random.default_rng(0).normal(size=(5, 400)))
+    assert np.mean((low < 0) & (high > 0)) > 0.9

@@ -9,9 +9,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from gymnasium import spaces
 from kit import ROOT, action_space, agents, make, python
 from numpy.testing import assert_allclose
-from probes import Chain, Wander
+from probes import UNIT, Chain, Wander
+from run_kit import contents
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfrl
@@ -35,6 +38,7 @@ PORTABLE = {
     ),
     *("Minimum", "Mul", "NoOp", "Pack", "ReadVariableOp", "Relu", "Reshape", "Shape", "Softmax", "Split"),
     *("SplitV", "StatefulPartitionedCall", "StridedSlice", "Sub", "Tanh", "Transpose", "Unpack", "ZerosLike"),
+    *("Abs", "All", "Assert", "GatherNd", "Less", "LogicalNot", "Where"),
 }
 
 
@@ -177,3 +181,62 @@ def test_a_failed_export_harms_nothing(tmp_path):
         make("DQN", Chain()).export(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
+
+
+def test_an_export_deletes_only_what_tfrl_wrote(trained, tmp_path, monkeypatch):
+    agent = make("DQN", Chain())
+    monkeypatch.chdir(shutil.copytree(trained[0] / "1", tmp_path / "own [1]"))
+    Path("assets.extra/tf_serving_warmup_requests").write_text("mine")
+    agent.export(".")
+    assert Path.cwd().exists() and tfrl.ExportedPolicy(".").info["algorithm"] == "dqn"
+
+    for name, original in (("link", Path.cwd()), ("link.tflite", tmp_path / "own.tflite")):
+        (tmp_path / name).symlink_to(original)
+        agent.export(tmp_path / name, steps=5)
+        assert (tmp_path / name).is_symlink() and tfrl.ExportedPolicy(original).info["steps"] == 5
+    assert Path("assets.extra/tf_serving_warmup_requests").read_text() == "mine"
+
+    Path("assets.extra/policy.json").unlink()
+    Path("a.tflite").write_text("mine")
+    Path("b.tflite.json").write_text("{}")
+    before = contents(tmp_path)
+    for name in (".", "a.tflite", "b.tflite"):
+        with pytest.raises(tfrl.UsageError, match="did not write"):
+            agent.export(name)
+    assert contents(tmp_path) == before
+
+
+def test_exports_take_any_key_and_reject_what_is_not_in_the_space(tmp_path):
+    leaves = {"class": spaces.Discrete(3, start=5), "count": spaces.Box(0, 9, (1,), np.uint8), "self": UNIT}
+    agent = make("PPO", Wander(spaces.Dict(leaves)))
+    for name in ("model", "model.tflite"):
+        agent.export(tmp_path / name)
+    served = tf.saved_model.load(tmp_path / "model").signatures
+    lite = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
+    policies = [tfrl.ExportedPolicy(tmp_path / name) for name in ("model", "model.tflite")]
+    # A float Box's bounds are only advice.
+    good = {
+        "observation_class": np.int64([5, 7]),
+        "count": np.uint8([[0], [9]]),
+        "observation_self": np.float32([[0], [50]]),
+    }
+    assert (
+        lite(**good)["valid"].all()
+        and (served["serving_default"](**good)["action"] == lite(**good)["action"]).numpy().all()
+    )
+    for name, value in (
+        *(("observation_class", value) for value in (4, 8, 2**32 + 5)),
+        ("count", 10),
+        *(("observation_self", value) for value in (np.nan, -np.inf)),
+    ):
+        bad = {key: array.copy() for key, array in good.items()}
+        bad[name][1] = value
+        assert lite(**bad)["valid"].tolist() == [True, False]
+        for signature, more in (("serving_default", {}), ("sample", {"seed": np.int64([0, 0])})):
+            with pytest.raises(tf.errors.InvalidArgumentError, match=f"input {name} .*{value}"):
+                served[signature](**bad, **more)
+        for policy in policies:
+            with pytest.raises(tfrl.TfrlError, match=f"input {name} .*{value}"):
+                policy.serve(Observed(list(bad.values())))
+    with pytest.raises(tfrl.UsageError, match=r"Discrete\(3, start=5\).*5.5"):
+        policies[0].serve(Observed([np.array([5, 5.5]), *list(good.values())[1:]]))

@@ -8,7 +8,7 @@ from tfrl.runs.config import RunSettings
 
 def validate(epochs, **settings):
     """Each epoch is the scores of 2 validation, 3 rematch and 5 confirming episodes. Gives the agent."""
-    agent = SimpleNamespace(seed=0, steps=0, notes={}, stop_training=False, played=[], seeds=[])
+    agent = SimpleNamespace(seed=0, steps=0, episodes=0, notes={}, stop_training=False, played=[], seeds=[])
     agent.policy = SimpleNamespace(get_weights=lambda: [agent.steps])
 
     def evaluate(env, episodes, seed, max_steps):

@@ -1,0 +1,46 @@
+"""Tiny runs, and ways to stop and compare them."""
+
+from pathlib import Path
+
+import numpy as np
+import run_probes
+from kit import assert_same_weights
+
+import tfrl
+from tfrl.runs.folder import RunFolder
+
+TRAIN = (
+    "train dqn run_probes:Buttons-v0 --quiet --seed 0 --hidden-units 4 --jit-compile false --learning-rate 0.03 "
+    "--gamma 0 --n-step 1 --learning-starts 8 --train-every 4 --batch-size 8 --replay-capacity 32 --epsilon 0.9 "
+    "--epoch-steps 16 --validation-episodes 1 --confirm-episodes 1 --test-episodes 2"
+)
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def stopped(cli, command, how, purpose, step):
+    """Runs `command` until that step of its training, validation or test. Gives the status and stderr."""
+    run_probes.STEPS.clear()
+    run_probes.PLAN[purpose, step] = how
+    try:
+        return cli(command)[::2]
+    except run_probes.Killed:
+        return -9, ""
+    finally:
+        run_probes.PLAN.clear()
+
+
+def validations(path):
+    rows = RunFolder(path).metrics()
+    return [(row["steps"], row["val_mean_return"]) for row in rows if np.isfinite(row["val_mean_return"])]
+
+
+def assert_same_run(path, unbroken):
+    agents = tfrl.load(path), tfrl.load(unbroken)
+    assert_same_weights(*agents)
+    np.testing.assert_equal(*(agent.notes["best"] for agent in agents))
+    assert validations(path) == validations(unbroken)
+    exports = [tfrl.ExportedPolicy(Path(one, "savedmodel")).info for one in (path, unbroken)]
+    assert len({(info["steps"], info["mean_return"]) for info in exports}) == 1

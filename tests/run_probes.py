@@ -1,0 +1,54 @@
+"""Environments for the tests of runs. Worker processes import this, so it must not import TensorFlow."""
+
+import signal
+from collections import Counter
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+# Steps taken in this process, by purpose; and what is to happen at one of them, as {(purpose, number): name}.
+STEPS = Counter()
+PLAN = {}
+
+
+class Killed(BaseException):
+    """Stands in for kill -9: nothing saves on its way out."""
+
+
+def _strike(name):
+    if name in ("SIGINT", "SIGTERM"):
+        signal.raise_signal(getattr(signal, name))
+    elif name:
+        raise Killed if name == "kill" else ConnectionResetError("the simulator hung up")
+
+
+class Buttons(gymnasium.Env):
+    """Shows each of four lamps once. Button `good` pays `pay`, so no seed changes a greedy policy's score."""
+
+    observation_space, action_space = spaces.Box(0, 1, (4,), np.float32), spaces.Discrete(2)
+
+    def __init__(self, good=0, pay=5, **connection):
+        self.good, self.pay = good, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.purpose = {1: "test", 2: "validation"}.get((seed or 0) >> 28, "training")
+        self.lamps = list(np.eye(4, dtype=np.float32)[self.np_random.permutation(4)])
+        return self.lamps.pop(), {}
+
+    def step(self, action):
+        STEPS[self.purpose] += 1
+        _strike(PLAN.pop((self.purpose, STEPS[self.purpose]), None))
+        over = not self.lamps
+        observation = np.zeros(4, np.float32) if over else self.lamps.pop()
+        return observation, float(self.pay * (action == self.good)), over, False, {}
+
+
+class Tagged(gymnasium.Wrapper):
+    def __init__(self, env, tag="", level=0):
+        super().__init__(env)
+
+
+gymnasium.register("Buttons-v0", Buttons)
+gymnasium.register("Hosted-v0", Buttons, kwargs={"host": "registered"})
