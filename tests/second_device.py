@@ -20,7 +20,7 @@ def train(name, steps, agent=None, **settings):
 for name, settings in [("DQN", {"run_eagerly": True, "gradient_steps": 1}), *((name, {}) for name in AGENTS)]:
     settings["jit_compile"] = "auto"
     on_host = train(name, 72, **settings)
-    with tf.device("XLA_CPU:0"), tempfile.TemporaryDirectory() as folder:
+    with tf.device("/device:XLA_CPU:0"), tempfile.TemporaryDirectory() as folder:
         train(name, 5, **settings).save(folder)
         agent = train(name, 67, tfrl.load(folder))
         assert agent.updates and "XLA_CPU" in agent.policy.network.weights[0].value.device

@@ -23,7 +23,7 @@ from tfrl.runs.folder import RunFolder
 
 RESUME = "train --quiet --resume run"
 BUDGETS = {"steps": "--steps 48", "score": "--stop-score 20", "episodes": "--max-episodes 7 --epoch-episodes 3"}
-ERRORS_IN = ("validation", "test")
+ERRORS_IN = ("training", "validation", "test")
 
 
 @pytest.fixture(scope="module")

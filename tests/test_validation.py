@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tfrl.runs.callbacks import Validation
+from tfrl.runs.callbacks import BestPolicy
 from tfrl.runs.config import RunSettings
 
 
@@ -17,7 +17,7 @@ def validate(epochs, **settings):
         return SimpleNamespace(mean_return=epochs[agent.steps][(2, 3, 5).index(episodes)])
 
     agent.evaluate = evaluate
-    callback = Validation(None, RunSettings(validation_episodes=2, confirm_episodes=5, **settings))
+    callback = BestPolicy(None, RunSettings(validation_episodes=2, confirm_episodes=5, **settings))
     callback.set_model(agent)
     for agent.steps, scores in enumerate(epochs):
         callback.on_epoch_end(agent.steps, logs := {})

@@ -171,9 +171,9 @@ class Agent(Parts, metaclass=Construction):
                 "reward_clipping=False, and the agent with reward_transform='clip'.",
                 stacklevel=2,
             )
-        self.env_info = describe_env(env, self.env_info) | normalizers.absorb(
-            env, self.env_info, self.settings, self.steps
-        )
+        task = describe_env(env, self.env_info)
+        self._last_score = self._last_score if normalizers.same_task(task, self.env_info) else None
+        self.env_info = task | normalizers.absorb(env, self.env_info, self.settings, self.steps)
         self.stop_training = False
         with normalizers.switched_off(env, self.env_info, training=True):
             self.trainer.attach(env)
@@ -191,7 +191,8 @@ class Agent(Parts, metaclass=Construction):
         self.trainer.actor.follow()
         greedy = self.trainer.actor.greedy
         result = evaluation.evaluate(greedy, env, self._reader, self.env_info, episodes, seed, max_steps)
-        self._last_score = self._policy_checksum(), result.mean_return
+        if max_steps is None and normalizers.same_task(describe_env(env), self.env_info):
+            self._last_score = self._policy_checksum(), result.mean_return
         return result
 
     def predict(self, observations: Raw, action_mask: Raw = None) -> np.ndarray:
@@ -261,7 +262,8 @@ class Agent(Parts, metaclass=Construction):
     def export(self, path: PathLike, format: str | None = None, **facts: Any) -> None:
         """Writes the policy alone to exactly `path`: a SavedModel, or a LiteRT file if it ends in .tflite.
 
-        `facts` are added to its policy.json. `mean_return` is the last evaluation's, if the policy is the same.
+        `facts` are added to its policy.json. `mean_return` is the last evaluation's on the task that it
+        names, if the policy is the same.
         """
         self.trainer.learner.join()
         format = format or ("litert" if os.fspath(path).endswith(".tflite") else "savedmodel")

@@ -70,7 +70,7 @@ class Parts:
         self.observation_space, self.action_space = observation_space, action_space
         self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
         self._seeds = np.random.default_rng(self.settings.seed)
-        self._builder = NetworkBuilder(self.settings, self.make_seed())
+        self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer
         self._optimized: list[tuple[keras.Optimizer, list[keras.Variable]]] = []
         self._optimizer_config = (

@@ -19,10 +19,9 @@ class Construction(abc.ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls.construct(args, kwargs, None)
 
-    def construct(cls, args: tuple[Any, ...], kwargs: dict[str, Any], saved_settings: dict[str, Any] | None) -> Any:
-        """`saved_settings` win over the class's defaults, which a later release may have changed."""
+    def construct(cls, args: tuple[Any, ...], kwargs: dict[str, Any], saved: arguments.Saved | None) -> Any:
         agent: Any = cls.__new__(cls)  # type: ignore[call-arg, arg-type]
-        agent.made_from = arguments.Arguments(args, kwargs, saved_settings)
+        agent.made_from = arguments.Arguments(args, kwargs, saved)
         agent.__init__(*args, **kwargs)
         agent.assemble()
         return agent

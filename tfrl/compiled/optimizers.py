@@ -1,10 +1,10 @@
 """An agent's several optimizers, as the one that Keras callbacks expect."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 
-Schedule = keras.optimizers.schedules.LearningRateSchedule
+Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 
 
 class OptimizerGroup:

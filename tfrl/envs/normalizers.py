@@ -133,3 +133,9 @@ def without_absorbed(facts: State) -> State:
         elif name != gone:
             kept.append(wrapper)
     return facts if gone is None else facts | {"wrappers": kept} | ({} if kept else {"client_preprocessing": None})
+
+
+def same_task(described: State, env_info: State) -> bool:
+    """Whether an environment is the one in `env_info`, with or without the wrappers that the agent has absorbed."""
+    one, other = (without_absorbed(env_info | task) for task in (described, env_info))
+    return all(one[key] == other[key] for key in ("env_id", "env_args", "wrappers"))

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.machine import memory_bytes
 from tfrl.memory.shared import Shared
 from tfrl.spaces.observations import Leaf, channel_axis
 from tfrl.spaces.rows import State
@@ -37,7 +37,7 @@ class FramePool:
         self._image_shape = leaf.shape
         self._channels_last = bool(channel_axis(leaf.space))
         # Address space for the worst case. Freed slots are reused first, so only the need is ever touched.
-        fits = int(0.9 * psutil.virtual_memory().total) // (math.prod(self._frame_shape) * leaf.dtype.itemsize)
+        fits = int(0.9 * memory_bytes()) // (math.prod(self._frame_shape) * leaf.dtype.itemsize)
         slots = min(2 * self.depth * (capacity + 1), fits)
         self.frames = Shared((slots, *self._frame_shape), leaf.dtype)
         self._references = np.zeros(slots, np.int32)

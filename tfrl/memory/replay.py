@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
 from tfrl.compiled.clock import Clock
 from tfrl.errors import UsageError
+from tfrl.machine import memory_bytes
 from tfrl.math.returns import n_step_returns
 from tfrl.memory.base import Assess, Draws, Inputs, Memory, Plan
 from tfrl.memory.batch import Batch
@@ -26,7 +26,7 @@ def _require_memory(leaves: list[Leaf], actions: ActionLayout, capacity: int) ->
     for leaf in leaves:
         plain = channel_axis(leaf.space) is None
         each += 2 * math.prod(leaf.shape) * leaf.dtype.itemsize if plain else expected_bytes(leaf)
-    memory = psutil.virtual_memory().total
+    memory = memory_bytes()
     if each * capacity > 0.9 * memory:
         raise UsageError(
             f"A replay_capacity of {capacity:,} needs {each * capacity / 1e9:,.1f} GB, and this machine has "

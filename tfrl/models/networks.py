@@ -63,11 +63,11 @@ class PatchConv2D(keras.layers.Conv2D):
 class NetworkBuilder:
     """Stacks layers as the settings say, each with a seed of its own."""
 
-    def __init__(self, settings: AgentSettings, seed: int) -> None:
-        self._settings = settings
+    def __init__(self, settings: AgentSettings, seed: int, dtype_policy: str) -> None:
+        self._settings, self._dtype = settings, dtype_policy
         self._random = np.random.default_rng(seed)
 
-    def _initializers(self) -> dict[str, Any]:
+    def _layer_options(self) -> dict[str, Any]:
         try:
             kernel = keras.initializers.get(self._settings.kernel_initializer)
         except (ValueError, TypeError) as error:
@@ -79,6 +79,7 @@ class NetworkBuilder:
         return {
             "kernel_initializer": kernel,
             "bias_initializer": keras.initializers.Constant(self._settings.bias_value),
+            "dtype": self._dtype,
         }
 
     def _features(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
@@ -91,9 +92,9 @@ class NetworkBuilder:
                     raise UsageError(f"The image is too small for conv_layers {layers}. Use smaller sizes or strides.")
                 tiles = padding == "valid" and layer[2] > 1 and layer[1] % layer[2] == 0 and inputs.shape[3] < 16
                 inputs = (PatchConv2D if tiles else keras.layers.Conv2D)(
-                    *layer, padding, activation="relu", **self._initializers()
+                    *layer, padding, activation="relu", **self._layer_options()
                 )(inputs)
-        return inputs if len(inputs.shape) == 2 else keras.layers.Flatten()(inputs)
+        return inputs if len(inputs.shape) == 2 else keras.layers.Flatten(dtype=self._dtype)(inputs)
 
     def build(
         self, example: Encoded, units: int, last: keras.Layer | None = None, name: str | None = None
@@ -101,10 +102,10 @@ class NetworkBuilder:
         """Convolutions on each image, dense layers on everything together, then `units` outputs and `last`."""
         inputs = symbolic(example)
         features = [self._features(one) for one in keras.tree.flatten(inputs)]
-        hidden = features[0] if len(features) == 1 else keras.layers.Concatenate()(features)
+        hidden = features[0] if len(features) == 1 else keras.layers.Concatenate(dtype=self._dtype)(features)
         for width in self._settings.hidden_units:
-            hidden = keras.layers.Dense(width, self._settings.activation, **self._initializers())(hidden)
-        outputs = keras.layers.Dense(units, dtype="float32", **self._initializers())(hidden)
+            hidden = keras.layers.Dense(width, self._settings.activation, **self._layer_options())(hidden)
+        outputs = keras.layers.Dense(units, **self._layer_options() | {"dtype": "float32"})(hidden)
         if last is not None:
             last.dtype_policy = "float32"
         return _model(inputs, outputs if last is None else last(outputs), name)
@@ -148,7 +149,7 @@ def side_by_side(networks: Sequence[keras.Model], example: Encoded, name: str) -
     for index, network in enumerate(networks):
         if network.name in [other.name for other in networks[:index]]:
             network.name += f"_{index}"
-    return _model(inputs, keras.layers.Concatenate()([network(inputs) for network in networks]), name)
+    return _model(inputs, keras.layers.Concatenate(dtype="float32")([network(inputs) for network in networks]), name)
 
 
 def check_network(network: object, example: Encoded, units: Sequence[int], role: str) -> int:

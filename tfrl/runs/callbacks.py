@@ -1,19 +1,19 @@
 """What a run adds to `fit`: choosing the best policy, stopping, checkpoints and metrics.csv."""
 
+import functools
 import math
 import time
 from collections.abc import Sized
 from pathlib import Path
-from typing import Any
 
 import gymnasium
 import keras
 from gymnasium.vector import VectorEnv
 
 from tfrl.agents.agent import Agent
-from tfrl.envs.seeds import episode_seed
 from tfrl.runs.config import RunSettings
 from tfrl.runs.metrics import MetricsFile
+from tfrl.training.callbacks import Logs, Validation
 
 
 def use_best_policy(agent: Agent) -> int:
@@ -24,22 +24,17 @@ def use_best_policy(agent: Agent) -> int:
     return agent.notes["best"]["steps"]
 
 
-class Validation(keras.callbacks.Callback):
+class BestPolicy(Validation):
     """Scores the greedy policy after each epoch, keeps the best in the agent's notes, and stops at the score."""
 
     def __init__(self, env: gymnasium.Env | VectorEnv, settings: RunSettings) -> None:
-        super().__init__()
-        self._env, self._settings = env, settings
+        super().__init__(env, settings.validation_episodes, max_steps=settings.eval_max_steps)
+        self._settings = settings
         self._stop_score = math.inf if settings.steps or settings.stop_score is None else settings.stop_score
 
     def _scores(self, steps: int, best: float) -> tuple[float, float]:
         """The validation score of the policy of `steps`, and the score that decides."""
-        settings, first_seed = self._settings, episode_seed("validation", self.model.seed, steps)
-
-        def play(episodes: int, offset: int) -> float:
-            seed = first_seed + offset
-            return self.model.evaluate(self._env, episodes, seed=seed, max_steps=settings.eval_max_steps).mean_return
-
+        settings, play = self._settings, functools.partial(self.score, steps)
         score = first = play(settings.validation_episodes, 0)
         # Sooner or later a few episodes are lucky, so more of them decide.
         if score >= best and settings.rematch_episodes:
@@ -83,7 +78,7 @@ class Validation(keras.callbacks.Callback):
             ended = agent.steps % settings.epoch_steps == 0
         return agent.steps > done["steps"] and (ended or 0 in settings.left(agent.steps, agent.episodes))
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         agent = self.model
         # Until the validation is over, a checkpoint carries the epoch's row.
         agent.notes["unvalidated_logs"] = {name: float(value) for name, value in logs.items()}
@@ -114,7 +109,7 @@ class Checkpoints(keras.callbacks.Callback):
         self._agent.save(self._path)
         self._due = time.time() + max(self._interval, 20 * (time.time() - start))
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if time.time() >= self._due:
             self.save()
 
@@ -123,7 +118,7 @@ class Checkpoints(keras.callbacks.Callback):
         if time.time() > self._due + self._interval + 60:
             self.save()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         logs["seconds"] = self.seconds
 
 
@@ -134,7 +129,7 @@ class MetricsLog(keras.callbacks.Callback):
         super().__init__()
         self._metrics = metrics
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._metrics.add({"epoch": epoch, **logs})
 
 
@@ -145,5 +140,5 @@ class EarlySignals(keras.callbacks.Callback):
         super().__init__()
         self._received = received
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self.model.stop_training |= len(self._received) > 0

@@ -21,7 +21,7 @@ from tfrl.envs.imports import importing_nothing_from
 from tfrl.envs.make import scoring_env, training_env
 from tfrl.envs.seeds import episode_seed
 from tfrl.errors import NOTE_PREFIX, Interrupted, NonFiniteError, UsageError
-from tfrl.runs.callbacks import Checkpoints, EarlySignals, MetricsLog, Validation, use_best_policy
+from tfrl.runs.callbacks import BestPolicy, Checkpoints, EarlySignals, MetricsLog, use_best_policy
 from tfrl.runs.config import RunConfig
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import RunFolder, exclusive
@@ -124,7 +124,7 @@ class _Run:
         self.agent.fit(self.env, 0, verbose=0)  # Checks the environment, and notes what it is.
         if agent is None:
             self._rehearse()
-        self.validation = Validation(self.eval_env, settings)
+        self.validation = BestPolicy(self.eval_env, settings)
         self.validation.set_model(self.agent)
 
     def _rehearse(self) -> None:

@@ -58,11 +58,16 @@ def _layers(named: Mapping[str, object]) -> dict[str, keras.Layer]:
     }
 
 
+# What wins over today's defaults and global state when an agent is loaded: its settings and its dtype policy.
+Saved = tuple[State, str]
+
+
 class Arguments:
     """What an agent was made from."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], saved_settings: dict[str, Any] | None) -> None:
-        self._count, self._named, self.saved_settings = len(args), _named(args, kwargs), saved_settings
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], saved: Saved | None) -> None:
+        self._count, self._named = len(args), _named(args, kwargs)
+        self.saved_settings, self.dtype_policy = saved or (None, keras.config.dtype_policy().name)
         # As they are now: the agent copies them, and a later change is to one copy alone.
         self._optimizers = {
             name: describe(one) for name, one in self._named.items() if isinstance(one, keras.Optimizer)
@@ -77,11 +82,12 @@ class Arguments:
             "keywords": {name: config for name, config in described[self._count :] if name not in settings},
             "given_settings": [name for name in self._named if name in settings],
             "settings": {name: describe(value) for name, value in settings.items()},
+            "dtype_policy": self.dtype_policy,
             "shared_layers": {place: original for place, original in places.items() if place != original},
         }
 
 
-def rebuild_all(tree: State, custom_objects: Mapping[str, object]) -> tuple[tuple[Any, ...], State, State]:
+def rebuild_all(tree: State, custom_objects: Mapping[str, object]) -> tuple[tuple[Any, ...], State, Saved]:
     """The positional arguments, the keywords and the settings that `Arguments.describe` described."""
     settings = {name: rebuild(name, config, custom_objects) for name, config in tree["settings"].items()}
     configs, count = _named(tree["positional"], tree["keywords"]), len(tree["positional"])
@@ -90,7 +96,7 @@ def rebuild_all(tree: State, custom_objects: Mapping[str, object]) -> tuple[tupl
     for place, original in tree["shared_layers"].items():
         # Keras rebuilds each model by itself. With one set of attributes, its two layers are one again.
         if place in layers and original in layers:
-            layers[place].__dict__ = vars(layers[original])
+            object.__setattr__(layers[place], "__dict__", vars(layers[original]))
     items = list(named.items())
     keywords = dict(items[count:]) | {name: settings[name] for name in tree["given_settings"]}
-    return tuple(value for _, value in items[:count]), keywords, settings
+    return tuple(value for _, value in items[:count]), keywords, (settings, tree["dtype_policy"])

@@ -16,6 +16,7 @@ from tfrl.compiled.clock import uniform_from_seed
 from tfrl.envs.privacy import public_task
 from tfrl.errors import NonFiniteError, TfrlError, UsageError
 from tfrl.models.heads import StochasticHead
+from tfrl.models.layers import sublayers
 from tfrl.models.policy import Policy
 from tfrl.saving.exported import ExportedPolicy
 from tfrl.saving.files import scratch_folder
@@ -120,13 +121,19 @@ def _check(signatures: _Signatures, path: Path) -> None:
     if len(signatures.specs) > len(signatures.leaves):
         draws = np.random.default_rng(0).random((_CHECKED_ROWS, policy.head.actions.mask_size))
         masks = policy.head.actions.read_masks(list(draws < 0.5))
+    # With 16 bits, the order of the operations shows in the second digit.
+    rough = any(layer.compute_dtype.endswith("float16") for layer in sublayers(policy))
     served = ExportedPolicy(path).serve(Observed(leaves, masks))
     for name, value in policy.serve([tf.constant(leaf) for leaf in leaves], masks).items():
         expected = value.numpy()
         if expected.dtype.kind == "f":
-            agrees = np.allclose(served[name], expected, atol=1e-3 * max(1.0, np.abs(expected).max()))
+            agrees = np.allclose(
+                served[name], expected, atol=(3e-2 if rough else 1e-3) * max(1.0, np.abs(expected).max())
+            )
         else:
-            agrees = np.mean(served[name] != expected) < 0.02  # Rounding may break a tie another way.
+            agrees = np.mean(served[name] != expected) < (
+                0.2 if rough else 0.02
+            )  # Rounding may break a tie another way.
         if not agrees:
             raise TfrlError(
                 f"The export's {name} differs from the live policy's, so nothing was written. Does the network "

@@ -11,11 +11,11 @@ from gymnasium.vector import VectorEnv
 from tfrl.errors import UsageError
 from tfrl.saving.graphs import load_saved_model
 from tfrl.saving.info import read_info
-from tfrl.saving.inputs import checked_input, input_names
+from tfrl.saving.inputs import input_names
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.config import space_from_config
 from tfrl.spaces.observations import ObservationLayout, Observed
-from tfrl.spaces.reader import Reader
+from tfrl.spaces.reader import Reader, mask_leaf
 from tfrl.training import evaluation
 
 
@@ -27,7 +27,7 @@ class ExportedPolicy:
         self.info = read_info(self.path)
         self.observations = ObservationLayout(space_from_config(self.info["observation_space"]))
         self.actions = ActionLayout(space_from_config(self.info["action_space"]))
-        leaves = self.observations.leaves
+        self._reader, leaves = Reader(self.observations, self.actions), self.observations.leaves
         # 0.1 renamed no input.
         self._names = [
             leaf.name if leaf.name in self.info["inputs"] else name for leaf, name in zip(leaves, input_names(leaves))
@@ -43,14 +43,12 @@ class ExportedPolicy:
 
     def serve(self, observed: Observed) -> dict[str, np.ndarray]:
         """Every output for a batch. An observation that is not finite, or not in its space, raises."""
-        inputs = {
-            name: checked_input(name, leaf, array)
-            for name, leaf, array in zip(self._names, self.observations.leaves, observed.leaves)
-        }
+        leaves = self._reader.batch(self.observations.nest(observed.leaves), nested=True).leaves
+        inputs = dict(zip(self._names, leaves))
         if "action_mask" in self.info["inputs"]:
             everything = np.ones((len(observed.leaves[0]), self.actions.mask_size), np.int8)
             inputs["action_mask"] = everything if observed.masks is None else observed.masks.astype(np.int8)
-        elif observed.masks is not None:
+        elif observed.masks is not None and mask_leaf(self.observations, self.actions) is None:
             raise UsageError(f"The environment gives action masks, but {self.path} was trained without and takes none.")
         return {name: np.asarray(value) for name, value in self._signature(**inputs).items()}
 
@@ -63,7 +61,6 @@ class ExportedPolicy:
         max_steps: int | None = None,
     ) -> evaluation.Evaluation:
         """As `Agent.evaluate`."""
-        reader = Reader(self.observations, self.actions)
         return evaluation.evaluate(
-            lambda observed: self.serve(observed)["action"], env, reader, self.info, episodes, seed, max_steps
+            lambda observed: self.serve(observed)["action"], env, self._reader, self.info, episodes, seed, max_steps
         )

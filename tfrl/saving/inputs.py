@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
 
-from tfrl.errors import NonFiniteError, UsageError
 from tfrl.spaces.observations import Leaf
+from tfrl.spaces.reader import whole_bounds
 
 _WIDEST = np.iinfo(np.int64)
 
@@ -29,16 +28,9 @@ def input_names(leaves: Sequence[Leaf]) -> list[str]:
 
 def _integer_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
     """The least and greatest values of a flattened leaf of whole numbers, unless its type holds no others."""
-    space = leaf.space
-    if leaf.dtype.kind not in "iu":
+    if leaf.dtype.kind not in "iu" or not (bounds := whole_bounds(leaf)):
         return None
-    if isinstance(space, spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        low = np.asarray(space.start, np.int64)
-        high = low + np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64) - 1
-    else:
-        low, high = np.array(0), np.array(1)
+    low, high = bounds
     limits = np.iinfo(leaf.dtype)
     if (low.max() <= limits.min and high.min() >= limits.max) or high.max() > _WIDEST.max:
         return None
@@ -83,23 +75,3 @@ def assertions(leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> list[tf.O
             # The plain operation: tf.debugging.Assert would put a branch around it.
             checks.append(tf.raw_ops.Assert(condition=tf.reduce_all(belongs), data=[_complaint(name, leaf), strays]))
     return checks
-
-
-def checked_input(name: str, leaf: Leaf, values: np.ndarray) -> np.ndarray:
-    """`values` in the leaf's type. The same check on the host, which exports of every release and format get."""
-    values = np.asarray(values)
-    if values.shape[1:] != leaf.shape or not values.ndim:
-        raise UsageError(f"The input {name} must have shape {('batch', *leaf.shape)}. Received: {values.shape}")
-    with np.errstate(invalid="ignore", over="ignore"):
-        typed = values.astype(leaf.dtype, copy=False)
-        if leaf.dtype.kind == "f":
-            if not (finite := np.isfinite(typed.astype(np.float32, copy=False))).all():
-                raise NonFiniteError(f"{_complaint(name, leaf)} {values[~finite][0]}")
-            return typed
-    flat = values.reshape(-1, math.prod(leaf.shape))
-    strays = np.False_ if typed is values else typed.reshape(flat.shape) != flat
-    if bounds := _integer_bounds(leaf):
-        strays = strays | (flat < bounds[0]) | (flat > bounds[1])
-    if strays.any():
-        raise UsageError(f"{_complaint(name, leaf)} {flat[strays][0]}")
-    return typed

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfrl.envs.privacy import public_task
 from tfrl.saving.archive import StoredArray
 from tfrl.settings import REVISION_1
 from tfrl.spaces.observations import Observed
@@ -29,13 +30,13 @@ def _from_version_1(tree: State) -> State:
     state = tree["state"]
     old = state["trainer"]
     steps, episodes, updates, epochs, num_envs = old["counts"]
-    memory = {"counts": [steps, num_envs, old["masked"]], "pending": _flat_rows(old["pending"])}
+    memory: State = {"counts": [steps, num_envs, old["masked"]], "pending": _flat_rows(old["pending"])}
     memory |= {
         "intake": {"observations": old["moments"], "returns": state.get("scaler")},
-        "unread": state.get("replay"),
+        "unread": state.pop("replay", None),
     }
-    if "replay" in state and old["masked"]:
-        columns = state["replay"]["columns"]
+    if memory["unread"] and old["masked"]:
+        columns = memory["unread"]["columns"]
         columns |= {f"{side}_masks": _Inverted(columns.pop(f"{side}_illegal")) for side in SIDES}
     source = {**old["collector"], "held": _flat_rows(old["surplus"]), "chosen": None, "finished": old["unreported"]}
     trainer = {
@@ -56,9 +57,10 @@ def _from_version_1(tree: State) -> State:
     return {
         **tree,
         "settings": REVISION_1 | tree["settings"],
+        "dtype_policy": "float32",
         "shared_layers": {},
         "changes": changes,
-        "state": {**{name: state[name] for name in ("environment", "last_score", "notes")}, "trainer": trainer},
+        "state": {**state, "environment": public_task(state["environment"]), "trainer": trainer},
     }
 
 

@@ -40,7 +40,8 @@ def whole_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
         return None if leaf.dtype.kind == "f" else (space.low, space.high)
     if isinstance(space, spaces.MultiBinary):
         return np.array(0), np.array(1)
-    return np.array(space.start), np.array(space.start + ((space.nvec if leaf.shape else space.n) - 1))
+    low = np.array(space.start, np.int64)
+    return low, low + np.array(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64) - 1
 
 
 def mask_leaf(observations: ObservationLayout, actions: ActionLayout) -> int | None:

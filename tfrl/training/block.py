@@ -37,16 +37,28 @@ class Block:
         self.mode = "eager"
         self._step, self._assess = self._update, hooks.assess
         self._call: Callable[[list[tf.Tensor]], Sequence[tf.Tensor]] = lambda tensors: self._run(*tensors)
+        self._proven = settings.run_eagerly or self._jit != "auto"
         if not settings.run_eagerly:
-            try:
-                self._trace(autograph=False)
-            except TypeError:  # Python control flow on a tensor. AutoGraph converts that, but slows tracing.
-                self._trace(autograph=True)
+            self._trace_plainly_first()
 
     def __call__(self, tensors: list[tf.Tensor]) -> tuple[np.ndarray, bytes]:
         """The mean logs and the values of `outputs`, given the inputs in their order."""
-        results = self._call(tensors)[0].numpy()
+        try:
+            results = self._call(tensors)[0].numpy()
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if self._proven or self.mode == "graph":
+                raise
+            self._jit = False  # Only compiling tells that XLA lacks something, and then no update has run.
+            self._trace_plainly_first()
+            return self(tensors)
+        self._proven = True
         return results[: len(self.log_names)], results[len(self.log_names) :].tobytes()
+
+    def _trace_plainly_first(self) -> None:
+        try:
+            self._trace(autograph=False)
+        except TypeError:  # Python control flow on a tensor. AutoGraph converts that, but slows tracing.
+            self._trace(autograph=True)
 
     def _trace(self, autograph: bool) -> None:
         specs, step = list(self.program.specs.values()), tf.function(self._update, autograph=autograph)

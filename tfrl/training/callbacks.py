@@ -41,15 +41,15 @@ class Validation(keras.callbacks.Callback):
         super().__init__()
         self._env, self._episodes, self._others, self._max_steps = env, episodes, others, max_steps
 
-    def score(self, episodes: int, offset: int = 0) -> float:
-        """On episodes that this step alone has, from number `offset` of them."""
-        seed = episode_seed("validation", self.model.seed, self.model.steps) + offset
+    def score(self, steps: int, episodes: int, offset: int = 0) -> float:
+        """On episodes that belong to the step `steps` alone, from number `offset` of them."""
+        seed = episode_seed("validation", self.model.seed, steps) + offset
         return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._max_steps).mean_return
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         for callback in self._others:
             callback.on_test_begin({})
-        logs["val_mean_return"] = self.score(self._episodes)
+        logs["val_mean_return"] = self.score(self.model.steps, self._episodes)
         for callback in self._others:
             callback.on_test_end({"mean_return": logs["val_mean_return"]})
 
