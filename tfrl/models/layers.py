@@ -31,7 +31,8 @@ def learnable_variables(network: keras.Layer) -> list[keras.Variable]:
     """Those that would be trainable if no layer were frozen."""
     layers = [(layer, layer.trainable) for layer in sublayers(network)]
     variables = [(variable, variable.trainable) for variable in network.variables]
-    network.trainable = True
+    for layer, _ in layers:
+        layer.trainable = True
     learnable = network.trainable_variables
     for one, trainable in (*layers, *variables):  # Outer layers come first, and set those inside them.
         one.trainable = trainable
