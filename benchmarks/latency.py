@@ -48,12 +48,13 @@ def main():
     import peers
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
+    from with_tfrl import TEXTBOOK
 
     import tfrl
 
     baseline = list(map(float, subprocess.check_output([peers.python(), __file__, "peer"]).split()))
     env = gymnasium.make("CartPole-v1")
-    agent = tfrl.DQN(env.observation_space, env.action_space, dueling=False)
+    agent = tfrl.DQN(env.observation_space, env.action_space, hidden_units=(64, 64), **TEXTBOOK)
     with tempfile.TemporaryDirectory() as folder:
         agent.export(f"{folder}/1")
         agent.export(f"{folder}/policy.tflite")

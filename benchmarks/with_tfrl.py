@@ -7,6 +7,8 @@ import workloads
 import tfrl
 from tfrl.runs.config import RunConfig
 
+TEXTBOOK = {"normalize_observations": False, "normalize_rewards": False, "normalize_layers": False}
+
 
 class Learner:
     def __init__(self, work, seed=0):
@@ -19,6 +21,7 @@ class Learner:
                 "hidden_units": work.hidden,
                 "batch_size": work.batch,
                 **_schedule(work),
+                **TEXTBOOK,
             }
             games = work.env.startswith("ALE/")
             single = tfrl.make_env(work.env) if games else gymnasium.make(work.env)

@@ -15,7 +15,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from keras import callbacks, layers, optimizers
-from kit import ROOT, action_space, agents, assert_same_weights, linear, make, python
+from kit import ROOT, TEXTBOOK, action_space, agents, assert_same_weights, linear, make, python
 from probes import UNIT, Chain, Match, Wander
 
 import tfrl
@@ -256,13 +256,10 @@ def test_an_optimizers_options_do_what_they_do_in_keras(optimizer, tmp_path):
         def compute_loss(self, batch):
             return tf.square(self.q_network(tf.ones([1, 1])) - 3.0)
 
-    model, plain = (
-        linear([[1, 2]]),
-        {"normalize_rewards": False} if "normalize_rewards" in tfrl.DQN.settings_class.declared() else {},
-    )
+    model = linear([[1, 2]])
     model.compile(optimizer(), "mse")
     model.fit(np.ones((8, 1)), np.full((8, 2), 3.0), batch_size=1, verbose=0)
-    settings = {"learning_starts": 0, "train_every": 8, "gradient_steps": 8, "q_network": linear([[1, 2]]), **plain}
+    settings = {"learning_starts": 0, "train_every": 8, "gradient_steps": 8, "q_network": linear([[1, 2]]), **TEXTBOOK}
     agent = Regression(UNIT, spaces.Discrete(2), optimizer=optimizer(), **settings)
     agent.fit(Chain(), 8, verbose=0)
     np.testing.assert_allclose(agent.q_network.get_weights()[0], model.get_weights()[0], rtol=1e-4)

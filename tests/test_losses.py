@@ -34,8 +34,8 @@ def batch(actions, rewards, discounts, **more):
     ],
 )
 def test_dqn_targets(settings, more, bootstrap):
-    agent = tfrl.DQN(UNIT, TWO, q_network=linear([[1, 3]]), **settings)
-    agent.q_network.set_weights(linear([[4, 0]]).get_weights())
+    agent = tfrl.DQN(UNIT, TWO, q_network=(network := linear([[1, 3]])), **settings)
+    network.set_weights(linear([[4, 0]]).get_weights())
     assert_allclose(agent.compute_targets(batch([0, 1], [1.0, 1.0], [0.5, 0.0], **more)), [1 + bootstrap / 2, 1])
 
 

@@ -1,5 +1,7 @@
 """What importing does, and the rules that the source keeps."""
 
+import ast
+import graphlib
 import re
 
 from kit import ROOT, python
@@ -43,3 +45,37 @@ def test_the_docs_name_every_setting():
         for name in settings.declared()
         if f"`{name}`" not in page
     ] == []
+
+
+# From the top. A module imports from its own package and from those below.
+LAYERS = [
+    "__main__", "cli", "experiments", "runs", "agents", "saving", "training", "memory", "compiled", "models", "envs",
+    "settings", "fields", "spaces", "math", "machine", "errors",
+]  # fmt: skip
+
+
+def imports():
+    """Each module with the modules of tfrl that it imports, and the names that it takes from them."""
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in SOURCES}
+    for name, path in names.items():
+        for node in ast.walk(ast.parse(SOURCES[path])) if name != "tfrl.__init__" else ():
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tfrl."):
+                for taken in node.names:
+                    inner = f"{node.module}.{taken.name}"
+                    yield name, inner if inner in names else node.module, taken.name
+
+
+def test_imports_run_one_way():
+    graph = {}
+    for module, imported, _ in imports():
+        graph.setdefault(module, set()).add(imported)
+        assert LAYERS.index(module.split(".")[1]) <= LAYERS.index(imported.split(".")[1]), (module, imported)
+    assert "tfrl.errors" in graphlib.TopologicalSorter(graph).static_order()  # A cycle would raise.
+
+
+def test_no_module_uses_anothers_private_names():
+    assert [found for found in imports() if found[2].startswith("_")] == []
+    for path, text in SOURCES.items():
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Attribute) and re.match("_(?!_|replace|asdict|make)", node.attr):
+                assert ast.unparse(node.value) in ("self", "cls", "super()"), (path, node.lineno)

@@ -16,6 +16,7 @@ class Kind(NamedTuple):
     expected: str
     convert: Callable[[Any], Any]
     is_choice: bool = False
+    is_switch: bool = False
     is_collection: bool = False  # Its flag takes several words.
 
 
@@ -46,7 +47,9 @@ def optional(kind: Kind) -> Kind:
     # TOML has no null, so files and flags say "none".
     return kind._replace(
         expected=f"{kind.expected}, or none",
-        convert=lambda value: None if value in (None, "none") else kind.convert(value),
+        convert=lambda value: (
+            None if value is None or (isinstance(value, str) and value.lower() == "none") else kind.convert(value)
+        ),
     )
 
 
@@ -81,7 +84,7 @@ CONVOLUTION = Kind("[filters, size, stride]", lambda value: _require(len(value) 
 NATURAL = number(0, whole=True)
 FRACTION = number(0, 1)
 SIZE = number(0)
-SWITCH = choice(True, False)
+SWITCH = choice(True, False)._replace(is_switch=True)
 TEXT = Kind("text", lambda value: _require(isinstance(value, str), value))
 TABLE = Kind(
     "a table of names and values", lambda value: dict(_require(isinstance(value, Mapping), value)), is_collection=True

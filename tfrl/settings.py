@@ -1,5 +1,6 @@
 """Every agent setting, declared once. This module imports no TensorFlow."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,19 @@ from tfrl.fields import (
 )
 from tfrl.math.schedules import Linear, Rate
 
-# What the settings that 0.1 did not store amount to for its agents.
-REVISION_1: dict[str, Any] = {"revision": 1}
+# With these three and no value_bins, an agent is the textbook one: the rest of `TEXTBOOK` is implied.
+_SWITCHED_OFF = {"normalize_observations": False, "normalize_rewards": False, "normalize_layers": False}
+TEXTBOOK: dict[str, Any] = _SWITCHED_OFF | {
+    "value_bins": None,
+    "dueling": False,
+    "updates_per_step": 1.0,
+    "learning_rate_decay": None,
+    "noise_hold": 1,
+    "warm_up_hold": 1,
+    "entropy_per_action": -1.0,
+}
+# What the settings that 0.1 did not store amount to for its agents. Its TD3 did store policy_delay.
+REVISION_1: dict[str, Any] = TEXTBOOK | {"policy_delay": 1, "revision": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +47,9 @@ class AgentSettings(Checked):
     )
     gamma: float = setting(0.99, FRACTION, "discount per step")
     learning_rate: Rate = setting(1e-3, schedule(SIZE), "Adam's step size")
+    learning_rate_decay: int | None = setting(
+        20_000, optional(COUNT), "Adam's step is divided by the root of 1 + steps / this; a schedule implies none"
+    )
     max_gradient_norm: float | None = setting(None, optional(SIZE), "clips each network's gradient")
     hidden_units: tuple[int, ...] = setting((64, 64), sequence(COUNT), "widths of the dense layers")
     activation: str = setting("relu", choice("relu", "tanh", "elu", "silu"), "of the dense layers")
@@ -48,21 +63,44 @@ class AgentSettings(Checked):
     )
     center_pixels: bool = setting(False, SWITCH, "scales pixels to [-1, 1] and not [0, 1]")
     preprocess: Any = setting(None, optional(LAYER), "a stateless layer, run before storage")
-    normalize_observations: bool = setting(False, SWITCH, "standardises Box inputs by running statistics")
+    normalize_observations: bool = setting(True, SWITCH, "standardises Box inputs by running statistics")
+    normalize_rewards: bool = setting(True, SWITCH, "learns values in units of the return's running size")
+    normalize_layers: bool = setting(False, SWITCH, "RMS norm in the dense layers, and weights of length 1")
     reward_transform: str = setting("raw", choice("raw", "clip", "sqrt"), "what is learned from; scores stay raw")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
     revision: int = setting(2, number(1, 2, whole=True), "of the details that have no setting; stored runs keep theirs")
 
+    @classmethod
+    def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        declared, implied = cls.declared(), dict[str, Any]()
+        if values.get("normalize_rewards") is False:
+            implied["value_bins"] = None
+        if not isinstance(values.get("learning_rate", 0), numbers.Real):
+            implied["learning_rate_decay"] = None
+        if all(values.get(name, getattr(cls, name)) is False for name in _SWITCHED_OFF):
+            implied = TEXTBOOK | {"policy_delay": 2 if "target_noise" in declared else 1}
+        return {name: value for name, value in implied.items() if name in declared} | dict(values)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(AgentSettings):
-    batch_size: int = setting(64, COUNT, "transitions in an update")
-    replay_capacity: int = setting(100_000, number(1, 2**31 - 1, whole=True), "transitions kept")
+    hidden_units: tuple[int, ...] = (128, 128)
+    normalize_layers: bool = True
+    value_bins: int | None = setting(
+        51, optional(number(2, whole=True)), "a built-in network's values are distributions over this many bins"
+    )
+    batch_size: int = setting(128, COUNT, "transitions in an update")
+    replay_capacity: int | None = setting(
+        None, optional(number(1, 2**31 - 1, whole=True)), "transitions kept; none: a million, or what fits in 2 GB"
+    )
     learning_starts: int = setting(500, NATURAL, "environment steps before the first update")
+    warm_up_hold: int = setting(32, COUNT, "till then, a random Box action lasts up to this / its size squared steps")
+    noise_hold: int = setting(16, COUNT, "the most steps that exploration's noise or random action lasts")
     n_step: int = setting(3, number(1, 100, whole=True), "rewards summed before the bootstrap")
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
-    gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none means train_every")
+    gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none: by updates_per_step")
+    updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
     overlap_updates: bool = setting(True, SWITCH, "with convolutions, steps the environment while a block runs")
     tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
@@ -71,7 +109,9 @@ class OffPolicySettings(AgentSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.replay_capacity < self.train_every:
+        if self.value_bins and not self.normalize_rewards:
+            raise UsageError("value_bins needs normalize_rewards, which puts the returns in their range.")
+        if self.replay_capacity and self.replay_capacity < self.train_every:
             raise UsageError(
                 f"replay_capacity ({self.replay_capacity}) must hold one block: "
                 f"raise it to train_every ({self.train_every}) or more."
@@ -80,12 +120,12 @@ class OffPolicySettings(AgentSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(OffPolicySettings):
-    learning_rate: Rate = 5e-4
-    n_step: int = 5
-    tau: float = 0.01
+    gamma: float = 0.995
+    batch_size: int = 64
+    updates_per_step: float = 0.5
     double: bool = setting(True, SWITCH, "the online network picks the bootstrap action")
-    dueling: bool = setting(False, SWITCH, "separate value and advantage outputs")
-    epsilon: Rate = setting(Linear(1.0, 0.05, 5_000), schedule(FRACTION), "chance of a random action")
+    dueling: bool | None = setting(None, optional(SWITCH), "separate value and advantage outputs; none: if built in")
+    epsilon: Rate = setting(Linear(1.0, 0.03, 10_000), schedule(FRACTION), "chance of a random action")
     target_update: str = setting("soft", choice("hard", "soft", "none"), "how the target network follows")
     target_update_every: int = setting(500, COUNT, "environment steps between hard copies")
     loss: str = setting("mse", choice("huber", "mse"), "penalty on the TD error")
@@ -93,40 +133,46 @@ class DQNSettings(OffPolicySettings):
     @classmethod
     def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         modes = [mode for name, mode in (("tau", "soft"), ("target_update_every", "hard")) if name in values]
-        return {"target_update": modes[0], **values} if modes else dict(values)
+        implied: dict[str, Any] = {"target_update": modes[0]} if modes else {}
+        return implied | super().with_implied(values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings):
+    learning_rate_decay: int | None = 50_000
+    learning_starts: int = 2_000
+    tau: float = 0.01
     critic_learning_rate: Rate | None = setting(None, optional(schedule(SIZE)), "none means learning_rate")
+    policy_delay: int = setting(2, COUNT, "critic updates per actor update, and in TD3 per target update")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DDPGSettings(ActorCriticSettings):
     noise: str = setting("gaussian", choice("gaussian", "ou"), "independent, or Ornstein-Uhlenbeck")
-    noise_scale: Rate = setting(0.15, schedule(SIZE), "deviation, in half action ranges")
+    noise_scale: Rate = setting(0.3, schedule(SIZE), "deviation, in half action ranges")
     noise_theta: float = setting(0.15, FRACTION, "how fast Ornstein-Uhlenbeck noise returns to 0")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DDPGSettings):
-    policy_delay: int = setting(2, COUNT, "critic updates per actor and target update")
+    tau: float = 0.02
     target_noise: float = setting(0.2, SIZE, "deviation of the target action's smoothing")
     target_noise_clip: float = setting(0.5, SIZE, "limit of that smoothing")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ActorCriticSettings):
-    n_step: int = 1
-    initial_temperature: float = setting(0.2, number(1e-8), "the entropy weight's starting value")
-    target_entropy: float | None = setting(None, optional(number()), "none means minus the action size")
+    noise_hold: int = 1
+    initial_temperature: float = setting(0.01, number(1e-8), "the entropy weight's starting value, in value scales")
+    target_entropy: float | None = setting(None, optional(number()), "none: entropy_per_action times their number")
+    entropy_per_action: float = setting(-0.5, number(), "the entropy that each dimension of the action aims for")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(AgentSettings):
+    gamma: float = 0.995
     activation: str = "tanh"
     entropy_bonus: float = setting(0.0, SIZE, "weight of the policy's entropy in the objective")
-    normalize_rewards: bool = setting(False, SWITCH, "divides rewards by the return's running deviation")
     distribution: str = setting("auto", choice("auto", "bernoulli"), "bernoulli: one logit for two actions")
 
 
@@ -137,7 +183,11 @@ class EpisodeSettings(OnPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class REINFORCESettings(EpisodeSettings):
-    learning_rate: Rate = 5e-3
+    learning_rate: Rate = 1e-2
+    learning_rate_decay: int | None = 50_000
+    max_gradient_norm: float | None = 1.0
+    entropy_bonus: float = 0.01
+    batch_episodes: int = 4
     weighting: str = setting(
         "advantage",
         choice("episode_return", "reward_to_go", "discounted", "advantage"),
@@ -148,7 +198,7 @@ class REINFORCESettings(EpisodeSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutSettings(OnPolicySettings):
-    rollout_steps: int = setting(512, COUNT, "steps per environment between updates")
+    rollout_steps: int = setting(2_048, COUNT, "steps per environment between updates")
     epochs: int = setting(10, COUNT, "passes over a rollout")
     batch_size: int = setting(128, COUNT, "transitions in an update")
 

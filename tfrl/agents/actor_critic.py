@@ -14,6 +14,7 @@ from tfrl.math.losses import as_targets
 from tfrl.memory.batch import Batch
 from tfrl.models.heads import Head
 from tfrl.models.targets import TargetNetwork
+from tfrl.models.values import ValueHead
 
 
 class ActorCritic(OffPolicyAgent):
@@ -45,14 +46,18 @@ class ActorCritic(OffPolicyAgent):
         super().__init__(observation_space, action_space, **settings)
         self.head: Any = self.head_class(self.actions)
         last = keras.layers.Activation(self.actor_activation) if self.actor_activation else None
-        self.actor = self.make_network(self.head.units, actor, name="actor", last=last)
-        self.critic = self.make_network(1, critic, name="critic", with_actions=True, copies=self.critics)
+        self.actor = self.make_network(self.head.units, actor, name="actor", last=last, values=False)
+        self.critic = self.make_network(
+            1, critic, name="critic", with_actions=True, copies=self.critics, bins=self.value_bins
+        )
+        self.value_head = ValueHead(self.critic)
         self.target_critic = TargetNetwork(self.critic)
         self.actor_optimizer = self.make_optimizer(self.actor, given=actor_optimizer)
         self.critic_optimizer = self.make_optimizer(
             self.critic, learning_rate=self.critic_learning_rate, given=critic_optimizer
         )
         self.optimizer = OptimizerGroup(self.actor_optimizer, self.critic_optimizer)
+        self.last_actor_loss = keras.Variable(0.0, trainable=False, dtype="float32", autocast=False)
         self.policy = self.make_policy(self.actor, self.head)
 
     @abc.abstractmethod
@@ -68,14 +73,26 @@ class ActorCritic(OffPolicyAgent):
         return targets[:, None] - values
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
-        errors = self.compute_errors(batch, training=True)
-        return tf.reduce_mean(batch.weights * tf.reduce_mean(tf.square(errors), axis=1))
+        targets = as_targets(self.compute_targets(batch), batch.rewards)
+        return tf.reduce_mean(batch.weights * self.value_head.loss([batch.observations, batch.actions], targets))
 
     def update_critic(self, batch: Batch) -> tf.Tensor:
         return self.minimize(self.compute_critic_loss, batch, self.critic_optimizer, self.critic)
 
+    def actor_is_due(self) -> tf.Tensor:
+        return tf.equal(self.clock.update % self.policy_delay, 0)
+
     def update_actor(self, batch: Batch) -> tf.Tensor:
-        return self.minimize(self.compute_actor_loss, batch, self.actor_optimizer, self.actor)
+        """Once in `policy_delay` updates, so that the critics keep ahead. Returns the latest loss."""
+
+        def update() -> tf.Tensor:
+            return self.minimize(self.compute_actor_loss, batch, self.actor_optimizer, self.actor)
+
+        if self.policy_delay == 1:
+            return update()
+        loss = tf.cond(self.actor_is_due(), update, lambda: tf.convert_to_tensor(self.last_actor_loss))
+        self.last_actor_loss.assign(loss)
+        return loss
 
     def update_rest(self, batch: Batch) -> dict[str, tf.Tensor]:
         """Whatever else an algorithm learns, after both networks. Returns more to log."""

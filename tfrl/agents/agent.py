@@ -34,6 +34,7 @@ from tfrl.training import epochs, evaluation
 from tfrl.training.actor import Actor
 from tfrl.training.block import Hooks
 from tfrl.training.callbacks import ProgressBar, Validation
+from tfrl.training.exploration import WarmUp
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 
@@ -67,13 +68,16 @@ class Agent(Parts, metaclass=Construction):
                 raise UsageError(f"{type(self).__name__}'s constructor must set self.{part}; see docs/subclassing.md.")
         settings, seed = self.settings, self._training_seed
         random = np.random.default_rng(seed)
-        warm_up = getattr(settings, "learning_starts", 0) if self.actions.continuous and self.actions.bounded else 0
+        random_steps = (
+            getattr(settings, "learning_starts", 0) if self.actions.continuous and self.actions.bounded else 0
+        )
+        warm_up = WarmUp(random_steps, getattr(settings, "warm_up_hold", 1), self.actions.size)
         hooks = Hooks(self._update, self._assess, tracking.networks(self), list(tracking.optimizers(self).values()))
         self.trainer = Loop(
             (Source(self._reader, seed), OwnLoop(self._reader)),
             self._memory,
             Learner(hooks, settings),
-            Actor(self.policy, self.exploration, random, settings, warm_up),
+            Actor(self.policy, self.exploration, warm_up, random, settings),
             random,
             overlap=getattr(settings, "overlap_updates", False),
         )

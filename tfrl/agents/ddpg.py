@@ -33,7 +33,7 @@ class DDPG(ActorCritic):
         if self.settings.noise == "ou":
             self.exploration = OrnsteinUhlenbeckNoise(self.settings.noise_scale, self.settings.noise_theta)
         else:
-            self.exploration = GaussianNoise(self.settings.noise_scale)
+            self.exploration = GaussianNoise(self.settings.noise_scale, self.settings.noise_hold)
 
     def compute_next_actions(self, batch: Batch) -> tf.Tensor:
         """The actions that the bootstrap values."""
@@ -45,4 +45,4 @@ class DDPG(ActorCritic):
 
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
         actions = self.head.choose(self.actor(batch.observations, training=True))
-        return -tf.reduce_mean(self.critic([batch.observations, actions], training=False)[:, 0])
+        return -tf.reduce_mean(self.critic([batch.observations, actions], training=False)[:, 0]) / self.value_scale

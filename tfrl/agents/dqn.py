@@ -13,6 +13,7 @@ from tfrl.memory.batch import Batch
 from tfrl.models.heads import Greedy
 from tfrl.models.networks import Dueling
 from tfrl.models.targets import TargetNetwork
+from tfrl.models.values import ValueHead
 from tfrl.settings import DQNSettings
 from tfrl.training.exploration import EpsilonGreedy
 
@@ -38,20 +39,21 @@ class DQN(OffPolicyAgent):
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         head = Greedy(self.actions)
-        if not self.settings.dueling:
-            self.q_network = self.make_network(head.units, q_network, name="q_network")
-        elif q_network is None:
-            self.q_network = self.make_network(1 + head.units, name="q_network", last=Dueling())
-        else:
+        bins, dueling = self.settings.value_bins, self.settings.dueling
+        if dueling and q_network is not None:
             raise UsageError(
                 "dueling=True shapes the built-in network only. Drop it, and end your q_network in "
                 f"Dense({1 + head.units}) and tfrl.models.networks.Dueling()."
             )
+        last = Dueling(bins) if dueling is not False and q_network is None else None
+        units = head.units + (last is not None)
+        self.q_network = self.make_network(units, q_network, name="q_network", last=last, values=True, bins=bins)
+        self.value_head = ValueHead(self.q_network)
         lagging = self.settings.target_update != "none"
         self.target_network = TargetNetwork(self.q_network) if lagging else self.q_network
         self.optimizer = self.make_optimizer(self.q_network)
         self.policy = self.make_policy(self.q_network, head)
-        self.exploration = EpsilonGreedy(self.settings.epsilon)
+        self.exploration = EpsilonGreedy(self.settings.epsilon, self.settings.noise_hold)
 
     def compute_targets(self, batch: Batch) -> tf.Tensor:
         """What Q(observation, action) should be, [batch]."""
@@ -67,8 +69,9 @@ class DQN(OffPolicyAgent):
         return targets - values
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
-        errors = self.compute_errors(batch, training=True)
-        return tf.reduce_mean(batch.weights * (huber(errors) if self.settings.loss == "huber" else tf.square(errors)))
+        targets = as_targets(self.compute_targets(batch), batch.rewards)
+        penalty = huber if self.settings.loss == "huber" else tf.square
+        return tf.reduce_mean(batch.weights * self.value_head.loss(batch.observations, targets, batch.actions, penalty))
 
     def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.q_network)}

@@ -38,7 +38,7 @@ class OffPolicyAgent(Agent):
         raise UsageError(f"prioritized=True needs {type(self).__name__} to define compute_errors(batch).")
 
     def _assess(self, batch: Batch) -> tf.Tensor:
-        return self.compute_errors(self._encoded(batch))
+        return self.compute_errors(self._encoded(batch)) / self.value_scale
 
     def _update(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         logs = self.train_step(self._encoded(batch))

@@ -37,8 +37,8 @@ class OnPolicyAgent(Agent):
         super().__init__(observation_space, action_space, **settings)
         self.head = stochastic_head(self.actions, self.settings.distribution)
         last = AppendLogDeviation() if self.actions.continuous else None
-        self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last)
-        if actor is None:
+        self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last, values=False)
+        if actor is None and not self.settings.normalize_layers:
             # A policy that starts out near uniform explores evenly (Andrychowicz et al., 2021).
             kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][-1].kernel
             kernel.assign(kernel * 0.01)

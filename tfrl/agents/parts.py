@@ -19,10 +19,11 @@ from tfrl.math.schedules import Linear, Rate
 from tfrl.memory.batch import Batch
 from tfrl.memory.intake import Intake
 from tfrl.models.encoder import Encoder
-from tfrl.models.heads import Head
+from tfrl.models.heads import Greedy, Head
 from tfrl.models.layers import learnable_variables, sublayers
-from tfrl.models.networks import NetworkBuilder, check_network, in_float32, side_by_side
+from tfrl.models.networks import NetworkBuilder, check_network, ending_in, side_by_side
 from tfrl.models.policy import Policy
+from tfrl.models.values import Values
 from tfrl.saving.arguments import Arguments, rebuild
 from tfrl.settings import AgentSettings
 from tfrl.spaces.actions import ActionLayout
@@ -68,7 +69,10 @@ class Parts:
             given, seed=secrets.randbits(31) if given.seed is None else given.seed, **objects
         )
         self.observation_space, self.action_space = observation_space, action_space
-        self.observations, self.actions = ObservationLayout(observation_space), ActionLayout(action_space)
+        self.observations, self.actions = (
+            ObservationLayout(observation_space),
+            ActionLayout(action_space, self.settings.revision),
+        )
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer
@@ -81,8 +85,11 @@ class Parts:
             self.settings.preprocess,
             self.settings.normalize_observations,
             self.settings.center_pixels,
+            self.settings.revision,
         )
-        self._intake = Intake(self.encoder, self.settings)
+        scaled = self.settings.normalize_rewards and self.settings.revision > 1
+        self._value_scale = keras.Variable(1.0, dtype="float32", trainable=False, autocast=False) if scaled else None
+        self._intake = Intake(self.encoder, self.settings, self._value_scale)
         self.clock = Clock()
         self.random = RandomStream(self.make_seed())
 
@@ -117,6 +124,11 @@ class Parts:
         before, after = map(self.encoder.encode, stored)
         return batch._replace(observations=before, next_observations=after)
 
+    @property
+    def value_scale(self) -> tf.Tensor | float:
+        """The running size of returns. Divide by it what has the unit of reward, and a loss has no unit."""
+        return 1.0 if self._value_scale is None else tf.convert_to_tensor(self._value_scale)
+
     def make_seed(self) -> int:
         """A new seed that follows from the agent's, for a constructor's own initializers."""
         return int(self._seeds.integers(2**31))
@@ -130,6 +142,8 @@ class Parts:
         last: keras.Layer | None = None,
         with_actions: bool = False,
         copies: int = 1,
+        values: bool | None = None,
+        bins: int | None = None,
     ) -> keras.Model:
         """A network from encoded observations to `units` outputs, or `given` after checking that it is one.
 
@@ -137,22 +151,35 @@ class Parts:
             last: a layer to end the built-in network with. `units` counts the outputs before it.
             with_actions: the input is `[observations, actions]`.
             copies: that many independent networks as one model, their outputs side by side.
+            values: whether the outputs are values, which are multiplied by `value_scale`. By default they are if
+                there is one, or the same number for each Discrete action, or `with_actions`.
+            bins: the built-in network gives each value as that many logits, for a `ValueHead` to train.
         """
         example = self.encoder.example()
         if with_actions:
             example = [example, tf.zeros([2, self.actions.size])]
+        if values is None:
+            values = with_actions or units == 1 or (not self.actions.shape and units % self.actions.mask_size == 0)
         if given is None:
-            networks = [self._builder.build(example, units, last, name) for _ in range(copies)]
+            networks = [self._builder.build(example, units * (bins or 1), last, name) for _ in range(copies)]
         else:
-            width = units if last is None else last(tf.zeros([1, units])).shape[1]
+            width, bins = units if last is None else last(tf.zeros([1, units])).shape[1], None
             if check_network(given, example, [width, width * copies], name) == width * copies:
                 copies = 1
             networks = [given, *(self._builder.twin(given, example) for _ in range(copies - 1))]
-        return in_float32(networks[0] if copies == 1 else side_by_side(networks, example, name), example)
+        network = networks[0] if copies == 1 else side_by_side(networks, example, name)
+        if values and self._value_scale is not None:
+            return ending_in(Values(bins, self._value_scale), network, example, inline=network is not given)
+        if network is given and network(example, training=False).dtype != tf.float32:
+            return ending_in(keras.layers.Activation("linear", dtype="float32"), network, example, inline=False)
+        return network
 
     def make_policy(self, network: keras.Model, head: Head) -> Policy:
         """The model that acts and is exported: the encoder, then `network`, then `head`."""
         check_network(network, self.encoder.example(), [head.units], "The policy's network")
+        for layer in sublayers(network):
+            if isinstance(layer, Values) and not isinstance(head, Greedy):
+                layer.scaled = False  # They are logits or actions after all.
         return Policy(self.encoder, network, head)
 
     def make_optimizer(
@@ -172,7 +199,12 @@ class Parts:
             if learning_rate is not None:
                 optimizer.learning_rate = rate
         else:
-            optimizer = PackedAdam(rate)
+            decay = self.settings.learning_rate_decay
+            optimizer = PackedAdam(
+                rate,
+                (lambda: tf.math.rsqrt(1 + tf.cast(self.clock.step, tf.float32) / decay)) if decay else None,
+                None if self._value_scale is None else lambda: tf.square(tf.minimum(self.value_scale, 1.0)),
+            )
         if optimizer.built:
             raise UsageError(f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one.")
         layers = [layer for one in trained if isinstance(one, keras.Layer) for layer in sublayers(one)]

@@ -55,7 +55,7 @@ class PPO(OnPolicyAgent):
         returns = as_targets(self.compute_targets(batch), batch.rewards)
         return batch._replace(
             returns=returns,
-            advantages=standardized(returns - self.compute_values(batch.observations)),
+            advantages=standardized((returns - self.compute_values(batch.observations)) / self.value_scale),
             log_probs=self.action_distribution(batch).log_prob(batch.actions),
         )
 
@@ -69,7 +69,8 @@ class PPO(OnPolicyAgent):
         return -tf.reduce_mean(objective)
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
-        return tf.reduce_mean(tf.square(batch.returns - self.compute_values(batch.observations, training=True)))
+        errors = batch.returns - self.compute_values(batch.observations, training=True)
+        return tf.reduce_mean(tf.square(errors / self.value_scale))
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         return self.compute_actor_loss(batch) + 0.5 * self.compute_critic_loss(batch)

@@ -60,6 +60,7 @@ class REINFORCE(OnPolicyAgent):
         weights = returns = as_targets(self.compute_targets(batch), batch.rewards)
         if self.critic is not None:
             weights = returns - self.critic(batch.observations, training=False)[:, 0]
+        weights /= self.value_scale
         return batch._replace(
             returns=returns, advantages=standardized(weights) if self.settings.standardize else weights
         )
@@ -70,7 +71,8 @@ class REINFORCE(OnPolicyAgent):
         return -tf.reduce_mean(objective + self.settings.entropy_bonus * distribution.entropy())
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
-        return tf.reduce_mean(tf.square(batch.returns - self.critic(batch.observations, training=True)[:, 0]))
+        errors = batch.returns - self.critic(batch.observations, training=True)[:, 0]
+        return tf.reduce_mean(tf.square(errors / self.value_scale))
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         return self.compute_actor_loss(batch) + (0.0 if self.critic is None else self.compute_critic_loss(batch))

@@ -37,12 +37,13 @@ class SAC(ActorCritic):
         self.temperature_optimizer = self.make_optimizer(self.log_temperature)
         self.optimizer.add(self.temperature_optimizer)
         # Estimated by the latest `sample_actions`, which saves the temperature a pass of its own.
-        self.entropy = keras.Variable(0.0, trainable=False)
-        self.exploration = PolicySampling(self.head)
+        self.entropy = keras.Variable(0.0, trainable=False, dtype="float32", autocast=False)
+        self.exploration = PolicySampling(self.head, self.settings.noise_hold)
 
     @property
     def temperature(self) -> tf.Tensor:
-        return tf.exp(self.log_temperature)
+        """In units of reward."""
+        return tf.exp(self.log_temperature) * self.value_scale
 
     def sample_actions(self, observations: Encoded, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """Actions and their log-probabilities."""
@@ -59,10 +60,12 @@ class SAC(ActorCritic):
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
         actions, log_probs = self.sample_actions(batch.observations, training=True)
         values = tf.reduce_min(self.critic([batch.observations, actions], training=False), axis=1)
-        return tf.reduce_mean(self.temperature * log_probs - values)
+        return tf.reduce_mean(self.temperature * log_probs - values) / self.value_scale
 
     def compute_temperature_loss(self, batch: Batch) -> tf.Tensor:
-        target = -self.actions.size if self.settings.target_entropy is None else self.settings.target_entropy
+        target = self.settings.target_entropy
+        if target is None:
+            target = self.settings.entropy_per_action * self.actions.size
         return self.log_temperature * (self.entropy - target)
 
     def update_rest(self, batch: Batch) -> dict[str, tf.Tensor]:

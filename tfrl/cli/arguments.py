@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from tfrl.errors import UsageError, unknown
-from tfrl.fields import SWITCH, Checked
+from tfrl.fields import Checked
 from tfrl.runs.config import RunSettings
 from tfrl.settings import ALGORITHMS
 
@@ -80,9 +80,9 @@ def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
             added.add(name)
             # Defaults differ between algorithms, and a preset overrides them.
             default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
-            options = f" ({kind.expected})" if kind.is_choice and kind is not SWITCH else ""
+            options = f" ({kind.expected})" if kind.is_choice and not kind.is_switch else ""
             how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
-            if kind is SWITCH:
+            if kind.is_switch:
                 how = {"action": argparse.BooleanOptionalAction}
             elif not kind.is_collection:
                 how = {"metavar": "X"}

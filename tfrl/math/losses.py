@@ -20,10 +20,10 @@ def masked(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
 
 
 def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """values[i, actions[i]], from [batch, actions] and [batch]."""
+    """values[i, actions[i]], from [batch, actions] or [batch, actions, bins], and [batch]."""
     # A select, unlike a gather, has a dense gradient that XLA fuses.
     taken = tf.equal(tf.cast(actions, tf.int32)[:, None], tf.range(tf.shape(values)[1]))
-    return tf.reduce_sum(tf.where(taken, values, 0.0), axis=1)
+    return tf.reduce_sum(tf.where(taken[..., None] if len(values.shape) == 3 else taken, values, 0.0), axis=1)
 
 
 def as_targets(targets: tf.Tensor, rewards: tf.Tensor) -> tf.Tensor:

@@ -20,18 +20,22 @@ from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import Leaf, channel_axis
 from tfrl.spaces.rows import MASKS, SIDES, Room, Rows, State, schema
 
+_MOST_ROWS, _MOST_BYTES = 1_000_000, 2 * 10**9  # Of a replay whose capacity is not given.
 
-def _require_memory(leaves: list[Leaf], actions: ActionLayout, capacity: int) -> None:
+
+def _capacity(leaves: list[Leaf], actions: ActionLayout, settings: OffPolicySettings) -> int:
     each = 9 + 4 * actions.size
     for leaf in leaves:
         plain = channel_axis(leaf.space) is None
         each += 2 * math.prod(leaf.shape) * leaf.dtype.itemsize if plain else expected_bytes(leaf)
+    capacity = settings.replay_capacity or max(settings.train_every, min(_MOST_ROWS, _MOST_BYTES // each))
     memory = memory_bytes()
     if each * capacity > 0.9 * memory:
         raise UsageError(
             f"A replay_capacity of {capacity:,} needs {each * capacity / 1e9:,.1f} GB, and this machine has "
             f"{memory / 1e9:.1f} GB. Lower replay_capacity below {int(0.9 * memory / each):,}."
         )
+    return capacity
 
 
 class Replay(Memory):
@@ -39,8 +43,7 @@ class Replay(Memory):
 
     def __init__(self, intake: Intake, actions: ActionLayout, clock: Clock, settings: OffPolicySettings) -> None:
         super().__init__(intake, actions, clock)
-        self._settings, self.capacity = settings, settings.replay_capacity
-        _require_memory(self._leaves, actions, self.capacity)
+        self._settings, self.capacity = settings, _capacity(self._leaves, actions, settings)
         self.count = 0
         self.priorities = None
         if settings.prioritized:
@@ -49,7 +52,8 @@ class Replay(Memory):
         images = {index: leaf for index, leaf in enumerate(self._leaves) if channel_axis(leaf.space) is not None}
         self._pools = {index: FramePool(leaf, self.capacity) for index, leaf in images.items()}
         self._pooled = {f"{side}_{index}": index for index in images for side in SIDES}  # These columns hold slots.
-        self._draws = Shared((settings.gradient_steps or settings.train_every, settings.batch_size), np.float64)
+        updates = settings.gradient_steps or max(1, round(settings.train_every * settings.updates_per_step))
+        self._draws = Shared((updates, settings.batch_size), np.float64)
         self._counts = Shared((3,), np.int64)
         self._columns: dict[str, Shared] = {}
         self._add_columns()
@@ -93,7 +97,7 @@ class Replay(Memory):
     def plan(self, random: np.random.Generator, updates: int) -> Plan:
         stored = self.intake.prepare(self._take_pending())
         self.append(stored)
-        self.intake.count(stored)
+        self.intake.count_observations(stored)
         if not self.will_update():
             return Plan([], 0)
         random.random(out=self._draws.array)

@@ -36,8 +36,11 @@ class _Fresh(Memory):
         columns = schema(self._leaves, self._actions, self.masked).items()
         arrays = [new.column(name, shape).astype(dtype, copy=False) for name, (shape, dtype) in columns]
         tensors = list(map(tf.constant, [np.array([self.steps, before]), *arrays, *more]))
+        if self._settings.revision > 1 and self.intake.is_blank:
+            self.intake.count_observations(new)  # Raw ones could be of any size, and a new policy hardly looks at them.
+            return Plan(tensors, updates)
         # Counted afterwards, so that learning sees observations as acting did.
-        return Plan(tensors, updates, functools.partial(self.intake.count, new))
+        return Plan(tensors, updates, functools.partial(self.intake.count_observations, new))
 
     def _prepared(self, inputs: Inputs, assess: Assess) -> Batch:
         steps, updates = tf.unstack(inputs["counts"])

@@ -10,6 +10,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfrl.errors import UsageError
+from tfrl.math.precision import split_float64
 from tfrl.spaces.observations import Leaf, ObservationLayout, channel_axis
 
 # What networks take: one tensor, or several by name.
@@ -31,6 +32,11 @@ def _stored_layout(layout: ObservationLayout, preprocess: keras.Layer) -> Observ
     return ObservationLayout(spaces.Box(low, high, tuple(result.shape[1:]), result.dtype.as_numpy_dtype))
 
 
+def _holds_pixels(space: spaces.Box) -> bool:
+    """Else it only has the shape of an image, as prices by asset and day have."""
+    return space.dtype == np.uint8 or (space.low.min(), space.high.max()) in ((0, 1), (-1, 1), (0, 255))
+
+
 class Encoder(keras.Layer):
     """`compact` runs before storage and `encode` after sampling; acting runs both.
 
@@ -40,24 +46,48 @@ class Encoder(keras.Layer):
     """
 
     def __init__(
-        self, layout: ObservationLayout, preprocess: keras.Layer | None, normalize: bool, center_pixels: bool
+        self,
+        layout: ObservationLayout,
+        preprocess: keras.Layer | None,
+        normalize: bool,
+        center_pixels: bool,
+        revision: int,
     ) -> None:
         super().__init__(name="encoder", dtype="float32")
-        self.layout, self.preprocess, self.center_pixels = layout, preprocess, center_pixels
-        self.options = {"normalize": normalize, "center_pixels": center_pixels}
+        self.layout, self.preprocess, self.center_pixels, self._current = (
+            layout,
+            preprocess,
+            center_pixels,
+            revision > 1,
+        )
+        self.options = {"normalize": normalize, "center_pixels": center_pixels, "revision": revision}
         self.stored = layout if preprocess is None else _stored_layout(layout, preprocess)
         self.has_images = any(channel_axis(leaf.space) is not None for leaf in self.stored.leaves)
-        # By leaf name: the mean and the reciprocal of the deviation, stacked.
+        # By leaf name, stacked: the mean, the reciprocal of the deviation, and for wide types the mean's lost digits.
         self.statistics = {
             leaf.name: self.add_weight(
-                (2, *leaf.shape),
-                lambda shape, dtype: tf.stack([tf.zeros(shape[1:]), tf.ones(shape[1:])]),
+                (3 if self._current and leaf.dtype.itemsize >= 4 and leaf.dtype != np.float32 else 2, *leaf.shape),
+                lambda shape, dtype: tf.stack([tf.fill(shape[1:], float(row == 1)) for row in range(shape[0])]),
                 trainable=False,
             )
             for leaf in self.stored.leaves
-            if normalize and isinstance(leaf.space, spaces.Box) and channel_axis(leaf.space) is None
+            if normalize and isinstance(leaf.space, spaces.Box)
+            if channel_axis(leaf.space) is None or (self._current and not _holds_pixels(leaf.space))
         }
         self.built = True
+
+    def get_moments(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A leaf's mean and variance."""
+        mean, precision, *rest = self.statistics[name].numpy().astype(float)
+        return mean + sum(rest), np.divide(1, precision**2, out=np.zeros_like(mean), where=precision > 0)
+
+    def set_moments(self, name: str, mean: np.ndarray, variance: np.ndarray) -> None:
+        """A feature that has been constant encodes as 0. No fixed epsilon is added, since that would have a unit."""
+        varies = variance > 1e-26 * mean**2 + 1e-60
+        precision = varies / np.sqrt(variance + ~varies) if self._current else 1 / np.sqrt(variance + 1e-8)
+        variable = self.statistics[name]
+        rows = [mean, precision, mean - np.float32(mean)][: variable.shape[0]]
+        variable.value.assign(np.array(rows, np.float32), read_value=False)
 
     def compact(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return list(leaves) if self.preprocess is None else [self.preprocess(self.layout.nest(leaves))]
@@ -85,13 +115,19 @@ class Encoder(keras.Layer):
             counts = np.ravel(leaf.space.nvec if leaf.shape else leaf.space.n)  # type: ignore[union-attr]
             indices = tf.reshape(tf.cast(values, tf.int32) - np.int32(leaf.space.start), [-1, len(counts)])
             return tf.concat([tf.one_hot(indices[:, i], int(count)) for i, count in enumerate(counts)], 1)
-        values = tf.cast(values, tf.float32)
         if leaf.name not in self.statistics:
-            return values
-        mean, precision = tf.unstack(tf.convert_to_tensor(self.statistics[leaf.name]))
-        return tf.clip_by_value((values - mean) * precision, -10.0, 10.0)
+            return tf.cast(values, tf.float32)
+        mean, precision, *rest = tf.unstack(tf.convert_to_tensor(self.statistics[leaf.name]))
+        if rest:  # Centred before the digits are lost.
+            rounded, lost = split_float64(values)
+            centred = (rounded - mean) + (lost - rest[0])
+        else:
+            centred = tf.cast(values, tf.float32) - mean
+        return tf.clip_by_value(centred * precision, -10.0, 10.0)
 
     def _encode_image(self, leaf: Leaf, images: tf.Tensor) -> tf.Tensor:
+        if leaf.name in self.statistics:
+            images = self._encode_numbers(leaf, images)
         if len(leaf.shape) == 2:
             images = images[..., None]
         elif len(leaf.shape) == 4:
@@ -101,7 +137,7 @@ class Encoder(keras.Layer):
             images = tf.transpose(images, [0, 2, 3, 1])
         images = tf.cast(images, tf.float32)
         low, high = float(leaf.space.low.min()), float(leaf.space.high.max())
-        if not 0 < high - low < 1e6:
+        if leaf.name in self.statistics or not 0 < high - low < 1e6:
             return images
         bottom = -1.0 if self.center_pixels else 0.0
         scale = (1 - bottom) / (high - low)

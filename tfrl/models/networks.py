@@ -19,11 +19,26 @@ SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
 
 @keras.saving.register_keras_serializable("tfrl")
 class Dueling(keras.Layer):
-    """Q = V + A - mean(A) (Wang et al., 2016), from [batch, 1 + actions]."""
+    """Q = V + A - mean(A) (Wang et al., 2016), from [batch, 1 + actions]; with `bins`, on the logits of each."""
+
+    def __init__(self, bins: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.bins = bins
 
     def call(self, outputs: tf.Tensor) -> tf.Tensor:
+        width = outputs.shape[1]
+        outputs = tf.reshape(outputs, [-1, width // self.bins, self.bins]) if self.bins else outputs
         advantages = outputs[:, 1:]
-        return outputs[:, :1] + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+        values = outputs[:, :1] + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+        return tf.reshape(values, [-1, width - self.bins]) if self.bins else values
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class RootMeanSquareNorm(keras.Layer):
+    """RMS normalisation (Zhang and Sennrich, 2019) with no learned gain, which did not help."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return inputs * tf.math.rsqrt(tf.reduce_mean(tf.square(inputs), 1, keepdims=True) + 1e-6)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -96,6 +111,15 @@ class NetworkBuilder:
                 )(inputs)
         return inputs if len(inputs.shape) == 2 else keras.layers.Flatten(dtype=self._dtype)(inputs)
 
+    def _hidden_layer(self, inputs: keras.KerasTensor, width: int) -> keras.KerasTensor:
+        if not self._settings.normalize_layers:
+            return keras.layers.Dense(width, self._settings.activation, **self._layer_options())(inputs)
+        # The norm makes the weights' length irrelevant, but if it grew, the same step would turn them less and less.
+        dense = keras.layers.Dense(width, kernel_constraint=keras.constraints.UnitNorm(), **self._layer_options())
+        normalized = RootMeanSquareNorm(dtype=self._dtype)(dense(inputs))
+        dense.kernel.assign(dense.kernel_constraint(dense.kernel))
+        return keras.layers.Activation(self._settings.activation, dtype=self._dtype)(normalized)
+
     def build(
         self, example: Encoded, units: int, last: keras.Layer | None = None, name: str | None = None
     ) -> keras.Model:
@@ -104,8 +128,10 @@ class NetworkBuilder:
         features = [self._features(one) for one in keras.tree.flatten(inputs)]
         hidden = features[0] if len(features) == 1 else keras.layers.Concatenate(dtype=self._dtype)(features)
         for width in self._settings.hidden_units:
-            hidden = keras.layers.Dense(width, self._settings.activation, **self._layer_options())(hidden)
-        outputs = keras.layers.Dense(units, **self._layer_options() | {"dtype": "float32"})(hidden)
+            hidden = self._hidden_layer(hidden, width)
+        outputs = (output := keras.layers.Dense(units, **self._layer_options() | {"dtype": "float32"}))(hidden)
+        if self._settings.normalize_layers:
+            output.kernel.assign(output.kernel * 0.01)
         if last is not None:
             last.dtype_policy = "float32"
         return _model(inputs, outputs if last is None else last(outputs), name)
@@ -135,12 +161,10 @@ def _model(inputs: Encoded, outputs: keras.KerasTensor, name: str | None) -> ker
         return keras.Model(inputs, outputs, name=name)
 
 
-def in_float32(network: keras.Model, example: Encoded) -> keras.Model:
-    """`network`, with a cast after it if it computes in another type. Targets and losses need the precision."""
-    if network(example, training=False).dtype == tf.float32:
-        return network
-    inputs = symbolic(example)
-    return _model(inputs, keras.layers.Activation("linear", dtype="float32")(network(inputs)), network.name)
+def ending_in(layer: keras.Layer, network: keras.Model, example: Encoded, *, inline: bool) -> keras.Model:
+    """`network` and then `layer`. With `inline`, the result lists the layers of a functional `network` as its own."""
+    inputs = network.input if inline else symbolic(example)
+    return _model(inputs, layer(network.output if inline else network(inputs)), network.name)
 
 
 def side_by_side(networks: Sequence[keras.Model], example: Encoded, name: str) -> keras.Model:

@@ -61,7 +61,7 @@ class Policy(keras.Model):
         observations, actions = map(space_from_config, config["spaces"])
         network, preprocess = keras.saving.deserialize_keras_object([config["network"], config["preprocess"]])
         encoder = Encoder(ObservationLayout(observations), preprocess, **config["encoder"])
-        return cls(encoder, network, heads.named(config["head"])(ActionLayout(actions)))
+        return cls(encoder, network, heads.named(config["head"])(ActionLayout(actions, config["encoder"]["revision"])))
 
     def to_env(self, actions: tf.Tensor) -> tf.Tensor:
         """From the networks' terms into the action space."""

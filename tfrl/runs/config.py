@@ -25,9 +25,9 @@ from tfrl.fields import (
     setting,
 )
 from tfrl.math.schedules import Linear
-from tfrl.settings import ALGORITHMS, AgentSettings
+from tfrl.settings import ALGORITHMS, REVISION_1, AgentSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PRESETS = ("tuned", "article", "defaults")
 # These end a run only while `steps` is none.
 _OPEN_BUDGETS = ("max_steps", "max_episodes", "stop_score")
@@ -101,6 +101,8 @@ def _parse_toml(text: str, file: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     version = values.pop("format_version", FORMAT_VERSION)
+    if version == 1 and (settings := ALGORITHMS.get(str(values.get("algorithm")))):
+        values = {name: value for name, value in REVISION_1.items() if name in settings.declared()} | values
     if version not in range(1, FORMAT_VERSION + 1):
         raise UsageError(
             f"{file} has format version {version}, and this tfrl reads up to {FORMAT_VERSION}. Upgrade tfrl."
@@ -187,7 +189,8 @@ class RunConfig:
         values = _parse_toml(text, file)
         if not {"algorithm", "env"} <= values.keys():
             raise UsageError(f"{file} names no algorithm and env, so it is no run's configuration.")
-        return cls._from_values(algorithm_name(values.pop("algorithm")), values.pop("env"), values)
+        algorithm = algorithm_name(values.pop("algorithm"))
+        return cls._from_values(algorithm, values.pop("env"), values)
 
     def values(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm, "env": self.env, **self.run.to_dict(), **self.agent.to_dict()}

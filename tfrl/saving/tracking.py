@@ -75,7 +75,7 @@ def set_weights(agent: object, weights: Sequence[np.ndarray]) -> None:
     remaining = iter(weights)
     for holder in _weight_holders(agent):
         if isinstance(holder, TargetNetwork):
-            holder.set_weights([next(remaining) for _ in holder.network.weights])
+            holder.set_weights([next(remaining) for _ in holder.followed])
         else:
             holder.assign(next(remaining))
 

@@ -32,7 +32,7 @@ def _from_version_1(tree: State) -> State:
     steps, episodes, updates, epochs, num_envs = old["counts"]
     memory: State = {"counts": [steps, num_envs, old["masked"]], "pending": _flat_rows(old["pending"])}
     memory |= {
-        "intake": {"observations": old["moments"], "returns": state.get("scaler")},
+        "intake": {"observations": old["moments"], "returns": {"largest": 0.0, **state.get("scaler", {})}},
         "unread": state.pop("replay", None),
     }
     if memory["unread"] and old["masked"]:
@@ -45,8 +45,14 @@ def _from_version_1(tree: State) -> State:
         "source": source,
         "own_loop": {"proposed": old["proposed"], "expected": old["expected"]},
         "memory": memory,
-        "actor": {"exploration": state["exploration"], "held": old.get("lagging_weights")},
+        "actor": {
+            "exploration": state["exploration"],
+            "warm_up": {"table": np.zeros((0, 0, 0))},
+            "held": old.get("lagging_weights"),
+        },
     }
+    if "critic_optimizer" in tree["variables"] and "target_critic" in tree["variables"]:
+        tree["variables"].setdefault("last_actor_loss", [np.float32(0)])  # TD3 alone had one.
     changes = {
         "attributes": tree["attributes"],
         "exploration": {},

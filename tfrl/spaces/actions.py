@@ -24,7 +24,7 @@ def _float32_towards(bound: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 
 class ActionLayout:
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, revision: int = 2) -> None:
         if not is_array_space(space):
             raise UsageError(
                 f"The action space {space!r} is not supported. Use gymnasium's Discrete, Box, MultiDiscrete or "
@@ -45,7 +45,9 @@ class ActionLayout:
             limited = (low > -1e30) & (high < 1e30)
             self.bounded = bool(limited.all())
             self.low, self.high = _float32_towards(low, high), _float32_towards(high, low)
-            low, high = np.where(limited, low, -1), np.where(limited, high, 1)
+            # Without both bounds the unit is the environment's, and 0 stands for a point inside the Box.
+            centre = np.where(low > -1e30, np.maximum(low + 1, 0), np.minimum(high - 1, 0)) * (revision > 1)
+            low, high = np.where(limited, low, centre - 1), np.where(limited, high, centre + 1)
             self.offset = ((high + low) / 2).astype(np.float32)
             self.scale = ((high - low) / 2).astype(np.float32)
 

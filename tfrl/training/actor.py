@@ -12,26 +12,22 @@ from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import State
-from tfrl.training.exploration import Exploration
+from tfrl.training.exploration import Exploration, WarmUp
 
 
 class Actor:
-    """Any thread may call any method.
-
-    Args:
-        random_steps: how many steps take uniform random Box actions before the policy acts.
-    """
+    """Any thread may call any method."""
 
     def __init__(
         self,
         policy: Policy,
         exploration: Exploration,
+        warm_up: WarmUp,
         random: np.random.Generator,
         settings: AgentSettings,
-        random_steps: int,
     ) -> None:
         self._policy, self.exploration, self._random, self._settings = policy, exploration, random, settings
-        self._random_steps, self._noise_size = random_steps, policy.head.noise_size
+        self._warm_up, self._noise_size = warm_up, policy.head.noise_size
         self._to_env = tf.function(policy.to_env, autograph=False)
         self._no_noise = np.zeros((1, self._noise_size), np.float32)
         self._lock = threading.RLock()
@@ -64,18 +60,19 @@ class Actor:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Actions for the environments, and in the networks' terms. `first` says which begin an episode."""
         with self._lock:
-            if step < self._random_steps:
-                actions = self._random.uniform(-1, 1, (len(first), self._policy.head.actions.size)).astype(np.float32)
+            if step < self._warm_up.steps:
+                actions = self._warm_up.next(self._random, step, first, self._policy.head.actions.size)
                 return self._to_env(actions).numpy(), actions
             runner = self.lagging.runner if self.lagging and lag else self.runner
             return runner(observed, self.exploration.next(self._random, step, first, self._noise_size))
 
     def get_state(self) -> State:
         held = self.lagging and [variable.numpy() for variable in self.lagging.variables]
-        return {"exploration": self.exploration.get_state(), "held": held}
+        return {"exploration": self.exploration.get_state(), "warm_up": self._warm_up.get_state(), "held": held}
 
     def set_state(self, state: State) -> None:
         self.exploration.set_state(state["exploration"])
+        self._warm_up.set_state(state["warm_up"])
         self.lagging = None if state["held"] is None else _Lagging(self._policy, self._settings)
         if self.lagging:
             for variable, value in zip(self.lagging.variables, state["held"], strict=True):

@@ -1,0 +1,94 @@
+"""Value heads: how a network's last outputs become values in the environment's units, and a target a loss."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.math.losses import chosen
+from tfrl.models.encoder import Encoded
+
+# The bins reach this many value scales to each side of 0. The scale is at least a quarter of the largest return.
+_REACH = 5.0
+_SMOOTHING = 0.75  # The deviation of a target's Gaussian, in bins.
+
+
+def bin_edges(bins: int) -> np.ndarray:
+    return np.linspace(-_REACH, _REACH, bins + 1, dtype=np.float32)
+
+
+def bin_centres(bins: int) -> np.ndarray:
+    return (bin_edges(bins)[1:] + bin_edges(bins)[:-1]) / 2
+
+
+def bin_probabilities(targets: tf.Tensor, bins: int) -> tf.Tensor:
+    """HL-Gauss (Farebrother et al., 2024): the bins' shares of a Gaussian around `targets` [batch]: [batch, bins]."""
+    centres, deviation = bin_centres(bins), _SMOOTHING * 2 * _REACH / bins
+    targets = tf.clip_by_value(targets, centres[0], centres[-1])
+    below = tf.math.erf((bin_edges(bins) - targets[:, None]) / (deviation * math.sqrt(2)))
+    return (below[:, 1:] - below[:, :-1]) / (below[:, -1:] - below[:, :1])
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class Values(keras.Layer):
+    """A value network's last layer: its input times `scale`. With `bins`, each value comes as that many logits.
+
+    Args:
+        scale: the variable that the agent keeps at the size of its returns.
+        scaled: false where the outputs have turned out to be no values.
+    """
+
+    def __init__(
+        self, bins: int | None = None, scale: keras.Variable | None = None, scaled: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+        self.bins, self.scaled = bins, scaled
+        self.scale = self.add_weight((), "ones", trainable=False) if scale is None else scale
+        self.built = True
+
+    def call(self, outputs: tf.Tensor) -> tf.Tensor:
+        if self.bins:
+            logits = tf.reshape(outputs, [-1, outputs.shape[1] // self.bins, self.bins])
+            weights = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, 2, keepdims=True)))
+            outputs = tf.reduce_sum(weights * bin_centres(self.bins), 2) / tf.reduce_sum(weights, 2)
+        return outputs * self.scale if self.scaled else outputs
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "bins": self.bins, "scaled": self.scaled}
+
+
+class ValueHead:
+    """The loss of a network from `make_network`, whichever kind of values it ends in. It has no unit."""
+
+    def __init__(self, network: keras.Model) -> None:
+        last = network.layers[-1] if network.layers else None
+        self._values = last if isinstance(last, Values) else None
+        self._body = network if self._values is None else keras.Model(network.input, self._values.input)
+
+    def loss(
+        self,
+        inputs: Encoded | list[Encoded],
+        targets: tf.Tensor,
+        actions: tf.Tensor | None = None,
+        penalty: Callable[[tf.Tensor], tf.Tensor] = tf.square,
+    ) -> tf.Tensor:
+        """Each row's, [batch]: of the value of its action if `actions` are given, else the mean over its values.
+
+        Args:
+            penalty: on a scalar value's error. Bins learn by cross-entropy.
+        """
+        outputs, bins = self._body(inputs, training=True), self._values and self._values.bins
+        if self._values is not None:
+            targets /= self._values.scale
+        if bins:
+            logits = tf.reshape(outputs, [-1, outputs.shape[1] // bins, bins])
+            logits = logits if actions is None else chosen(logits, actions)[:, None]
+            losses = -tf.reduce_sum(bin_probabilities(targets, bins)[:, None] * tf.nn.log_softmax(logits), 2)
+        elif actions is None:
+            losses = penalty(targets[:, None] - outputs)
+        else:
+            return penalty(targets - chosen(outputs, actions))
+        return tf.reduce_mean(losses, axis=1)
