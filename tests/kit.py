@@ -12,7 +12,7 @@ import tfrl
 from tfrl.envs.group import env_spaces
 
 ROOT = Path(__file__).parent.parent
-REPLAY = {"learning_starts": 16, "train_every": 8, "batch_size": 32, "replay_capacity": 150}
+REPLAY = {"learning_starts": 16, "train_every": 8, "updates_per_step": 1, "batch_size": 32, "replay_capacity": 150}
 TEXTBOOK = {"normalize_observations": False, "normalize_rewards": False, "normalize_layers": False}
 
 # One line joins the shared suite: the class, the action spaces it takes, and settings that learn soon.

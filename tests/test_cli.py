@@ -40,7 +40,7 @@ def test_the_main_job(tmp_path):
     ("arguments", "status", "message"),
     [
         ("--help", 0, "--learning-rate"),
-        ("dqn --help", 0, "[0.99]"),
+        ("dqn --help", 0, "[0.995]"),
         ("dqm CartPole-v1", 2, "Did you mean 'dqn'"),
         ("dqn CartPole-v1 --learning-rat 1", 2, "Did you mean '--learning-rate'"),
         ("dqn CartPole-v1 --preset artcle", 2, "Did you mean 'article'"),

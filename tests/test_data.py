@@ -237,8 +237,8 @@ def test_gymnasiums_normalizers_give_raw_scores_and_an_export_for_raw_observatio
 
 
 def test_a_run_with_normalizers_names_the_raw_task(cli):
-    flags = "--wrappers gymnasium.wrappers.NormalizeObservation gymnasium.wrappers.NormalizeReward --steps 1100"
-    flags += " --normalize-observations --normalize-rewards --jit-compile false --test-episodes 5 --seed 0 --quiet"
+    flags = "--wrappers gymnasium.wrappers.NormalizeObservation gymnasium.wrappers.NormalizeReward --steps 600"
+    flags += " --rollout-steps 64 --jit-compile false --test-episodes 5 --seed 0 --quiet"
     assert "Mean return 50.0" in cli(f"train ppo probes:Gauge-v0 {flags} --out run")[1]
     assert tfrl.ExportedPolicy("run/savedmodel").info["wrappers"] == []
     assert "Mean return 50.0" in cli("evaluate run/savedmodel --env probes:Gauge-v0")[1]

@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from kit import assert_same_weights, make
+from kit import TEXTBOOK, assert_same_weights, make
 from probes import Chain, Faulty, Trap, Wander
 
 import tfrl
@@ -109,7 +109,7 @@ def test_a_simulator_that_cannot_be_restored_starts_a_new_episode_and_says_so():
 
 
 def test_bootstrap_ignores_illegal_actions():
-    agent = make("DQN", Trap(), n_step=1, gamma=0.5, learning_rate=0.02, epsilon=1.0)
+    agent = make("DQN", Trap(), n_step=1, gamma=0.5, learning_rate=0.02, epsilon=1.0, **TEXTBOOK)
     agent.fit(Trap(), 800, verbose=0)
     np.testing.assert_allclose(agent.q_network(np.zeros((1, 1))), [[0.5, 5.5]], atol=0.1)
 

@@ -39,6 +39,7 @@ PORTABLE = {
     *("Minimum", "Mul", "NoOp", "Pack", "ReadVariableOp", "Relu", "Reshape", "Shape", "Softmax", "Split"),
     *("SplitV", "StatefulPartitionedCall", "StridedSlice", "Sub", "Tanh", "Transpose", "Unpack", "ZerosLike"),
     *("Abs", "All", "Assert", "GatherNd", "Less", "LogicalNot", "Where"),
+    *("Max", "Mean", "RealDiv", "Rsqrt", "Square", "StopGradient", "Sum"),
 }
 
 
@@ -145,7 +146,12 @@ def test_q_values_and_policy_json(tmp_path):
     assert exported.info["env_args"] == {"sutton_barto_reward": True, "max_episode_steps": 7}
     assert "Infinity" not in (tmp_path / "assets.extra/policy.json").read_text()
     example = np.float32([exported.info["example_request"]["instances"][0]["observation"]])
-    assert_allclose(exported.serve(Observed([example]))["q_values"], agent.q_network(example), atol=1e-6)
+    assert_allclose(
+        exported.serve(Observed([example]))["q_values"],
+        agent.q_network(agent.encoder.encode([example])),
+        rtol=1e-4,
+        atol=1e-6,
+    )
     agent.fit(env, 30, verbose=0)
     agent.export(tmp_path)
     assert tfrl.ExportedPolicy(tmp_path).info["mean_return"] is None
@@ -236,7 +242,7 @@ def test_exports_take_any_key_and_reject_what_is_not_in_the_space(tmp_path):
             with pytest.raises(tf.errors.InvalidArgumentError, match=f"input {name} .*{value}"):
                 served[signature](**bad, **more)
         for policy in policies:
-            with pytest.raises(tfrl.TfrlError, match=f"input {name} .*{value}"):
+            with pytest.raises(tfrl.TfrlError, match=f"observation '{name.removeprefix('observation_')}'"):
                 policy.serve(Observed(list(bad.values())))
-    with pytest.raises(tfrl.UsageError, match=r"Discrete\(3, start=5\).*5.5"):
+    with pytest.raises(tfrl.UsageError, match=r"5.5.*Discrete\(3, start=5\)"):
         policies[0].serve(Observed([np.array([5, 5.5]), *list(good.values())[1:]]))

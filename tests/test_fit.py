@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.vector import SyncVectorEnv
-from kit import assert_same_weights, linear, make
+from kit import TEXTBOOK, assert_same_weights, linear, make
 from probes import UNIT, Chain, Wander
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -14,7 +14,7 @@ import tfrl
 
 
 def test_stock_callbacks(tmp_path):
-    agent, blocks = make("DQN", Chain(), learning_starts=40), []
+    agent, blocks = make("DQN", Chain(), learning_starts=40, **TEXTBOOK), []
     callbacks = [
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
         keras.callbacks.EarlyStopping("val_mean_return", mode="max", patience=2, restore_best_weights=True),
@@ -62,6 +62,7 @@ def test_hard_copies_keep_their_interval_whatever_the_block(train_every, count):
         learning_starts=0,
         train_every=train_every,
         target_update_every=25,
+        updates_per_step=1,
         jit_compile=False,
     )
     agent.fit(env, 60, verbose=0)
@@ -94,7 +95,7 @@ def test_a_changed_setting_takes_effect_or_raises():
     with pytest.raises(AttributeError, match="optimizer is fixed"):
         agent.optimizer = keras.optimizers.SGD()
 
-    agent = make("DQN", env)
+    agent = make("DQN", env, **TEXTBOOK)
     agent.fit(env, 32, verbose=0)
     agent.optimizer.learning_rate, before = 0.0, agent.q_network.get_weights()
     agent.fit(env, 32, verbose=0)
@@ -102,7 +103,7 @@ def test_a_changed_setting_takes_effect_or_raises():
 
 
 def test_freezing_a_layer_between_calls_takes_effect():
-    agent = make("DQN", Wander())
+    agent = make("DQN", Wander(), **TEXTBOOK)
     agent.fit(Wander(), 32, verbose=0)
     agent.q_network.layers[1].trainable, before = False, agent.q_network.get_weights()
     agent.fit(Wander(), 32, verbose=0)
@@ -136,7 +137,9 @@ def test_dropout_and_batch_normalization(tmp_path):
         keras.layers.Dropout(0.5),
         keras.layers.Dense(3),
     ]
-    agent = make("DQN", Wander(), q_network=keras.Sequential(layers), tau=1.0, jit_compile="auto")
+    agent = make(
+        "DQN", Wander(), q_network=keras.Sequential(layers), tau=1.0, jit_compile="auto", normalize_observations=False
+    )
     agent.fit(Wander(), 40, verbose=0)
     observations = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
     values = agent.q_network(observations, training=False).numpy()
@@ -194,7 +197,7 @@ def test_nothing_is_traced_or_compiled_again(name):
 
 
 def test_a_diverging_loss_stops_training_and_is_never_saved(tmp_path):
-    agent = make("DQN", Wander(), optimizer=keras.optimizers.SGD(1e20), loss="mse")
+    agent = make("DQN", Wander(), optimizer=keras.optimizers.SGD(1e20), loss="mse", **TEXTBOOK)
     agent.save(tmp_path)
     with pytest.raises(tfrl.NonFiniteError, match="in loss at step 24"):
         agent.fit(Wander(), 100, verbose=0)

@@ -55,7 +55,10 @@ def test_ddpg_losses():
 
 def test_td3_takes_the_lower_critic_at_a_smoothed_action():
     twins = linear([[1, 1], [2, 2]], bias=[0, -1], inputs=[1, 1])
-    agent = tfrl.TD3(UNIT, UNIT, actor=linear([[0.25]]), critic=twins, target_noise=1e6, target_noise_clip=0.25)
+    agent = tfrl.TD3(
+        UNIT, UNIT, actor=linear([[0.25]]), critic=twins, target_noise=1e6, target_noise_clip=0.25, pessimism=1
+    )
+    assert_allclose(tfrl.TD3(UNIT, UNIT, pessimism=0.25).combine(tf.constant([[0.0, 8.0]])), [3])
     assert set(agent.compute_targets(batch([[0.0]] * 64, [1.0] * 64, [0.5] * 64)).numpy()) == {1.75, 2.25}
     assert_allclose(agent.compute_critic_loss(batch([[1.0]], [1.0], [0.0])), (4 + 1) / 2)
 
@@ -70,7 +73,9 @@ def test_td3_delays_the_actor():
 
 def test_sac_losses(monkeypatch):
     twins = linear([[1, 1], [0, 0]], bias=[0, -1], inputs=[1, 1])
-    agent = tfrl.SAC(UNIT, UNIT, actor=linear([[0, 0]]), critic=twins, initial_temperature=0.5)
+    agent = tfrl.SAC(
+        UNIT, UNIT, actor=linear([[0, 0]]), critic=twins, initial_temperature=0.5, target_entropy=-1, pessimism=1
+    )
     monkeypatch.setattr(agent.random, "normal", tf.zeros)
     rows = batch([[0.0]], [1.0], [0.5])
     assert_allclose(agent.compute_targets(rows), [1 + 0.5 * (1 - 0.5 * LOG_NORMAL)], rtol=1e-6)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from kit import ROOT, assert_same_weights, make
+from kit import ROOT, TEXTBOOK, assert_same_weights, make
 from probes import Wander
 
 import tfrl
@@ -110,7 +110,7 @@ def test_ctrl_c_while_waiting_for_a_block_loses_nothing(request):
 
 
 def test_a_diverging_loss_on_the_other_thread_stops_training():
-    agent = make("DQN", Wander(IMAGES), optimizer=keras.optimizers.SGD(1e20))
+    agent = make("DQN", Wander(IMAGES), optimizer=keras.optimizers.SGD(1e20), **TEXTBOOK)
     with pytest.raises(tfrl.NonFiniteError, match="in loss at step 24"):
         agent.fit(Wander(IMAGES), 100, verbose=0)
 
@@ -135,8 +135,18 @@ def test_pauses_and_callbacks_change_nothing_under_xla():
 def test_a_checkpoint_on_images_from_0_1_0_opens_and_trains_on():
     """Made by `make("DQN", Wander(IMAGES), conv_layers=[[2, 3, 3]])` and 44 steps. Never write it again."""
     agent = tfrl.load(ROOT / "tests/fixtures/format-1/images")
-    fresh = make("DQN", Wander(IMAGES), conv_layers=[[2, 3, 3]], overlap_updates=False)
+    fresh = make("DQN", Wander(IMAGES), **agent.settings.to_dict() | {"overlap_updates": False})
     fresh.fit(Wander(IMAGES), 44, verbose=0)
     assert_same_weights(fresh, agent, 1e-4)
     agent.fit(Wander(IMAGES), 20, verbose=0)
     assert (agent.steps, agent.updates) == (64, 48)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "overlaps"), [((4, 84, 84), [[16, 8, 4]], True), ((6, 6, 1), [[2, 3, 3]], False)]
+)
+def test_convolutions_made_of_matrix_products_overlap_by_their_cost(shape, layers, overlaps):
+    env = Wander(spaces.Box(0, 255, shape, np.uint8))
+    agent = make("DQN", env, conv_layers=layers, gradient_steps=1, batch_size=2)
+    agent.fit(env, 24, verbose=0)
+    assert (agent.trainer.actor.lagging is not None) == overlaps

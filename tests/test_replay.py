@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from probes import Wander
 
 import tfrl
-from tfrl.memory.intake import RewardScaler
+from tfrl.memory.intake import Returns
 from tfrl.memory.priorities import Priorities
 from tfrl.memory.rollouts import split_whole_episodes
 from tfrl.memory.shared import Shared
@@ -121,8 +121,11 @@ def test_whole_episodes_leave_unfinished_ones_and_drop_abandoned_ones():
     assert (finished["rewards"].tolist(), unfinished["rewards"].tolist()) == ([3, 4], [2, 5])
 
 
-def test_rewards_are_scaled_by_the_deviation_of_the_return():
-    # The running returns are 2 and 6.
-    assert_allclose(
-        RewardScaler(0.5).scale(Rows.concatenate([transition(0, True, 2.0), transition(0, False, 5.0)])), [1, 2.5]
-    )
+@pytest.mark.parametrize(("ending", "scale"), [("truncated", 2), ("terminated", 1.5)])
+def test_the_value_scale_is_the_deviation_of_a_return_that_runs_through_time_limits(ending, scale):
+    # The running returns are 2 and 6, or 2 and 5.
+    rows = Rows.concatenate([transition(0, True, 2.0, ending), transition(0, True, 5.0)])
+    (returns := Returns(0.5)).update(rows, across_time_limits=True)
+    assert returns.scale == scale
+    (steady := Returns(0.0)).update(transition(0, True, -8.0), across_time_limits=True)
+    assert steady.scale == 2

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tfrl.errors import UsageError
 from tfrl.fields import (
@@ -33,6 +33,7 @@ TEXTBOOK: dict[str, Any] = _SWITCHED_OFF | {
     "updates_per_step": 1.0,
     "learning_rate_decay": None,
     "noise_hold": 1,
+    "pessimism": 1.0,
     "warm_up_hold": 1,
     "entropy_per_action": -1.0,
 }
@@ -42,6 +43,8 @@ REVISION_1: dict[str, Any] = TEXTBOOK | {"policy_delay": 1, "revision": 1}
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Checked):
+    textbook: ClassVar[dict[str, Any]] = {}  # What this algorithm adds to `TEXTBOOK`.
+
     seed: int | None = setting(
         None, optional(number(0, 2**63 - 1, whole=True)), "fixes every random draw; none picks one"
     )
@@ -79,7 +82,7 @@ class AgentSettings(Checked):
         if not isinstance(values.get("learning_rate", 0), numbers.Real):
             implied["learning_rate_decay"] = None
         if all(values.get(name, getattr(cls, name)) is False for name in _SWITCHED_OFF):
-            implied = TEXTBOOK | {"policy_delay": 2 if "target_noise" in declared else 1}
+            implied = TEXTBOOK | cls.textbook
         return {name: value for name, value in implied.items() if name in declared} | dict(values)
 
 
@@ -97,7 +100,9 @@ class OffPolicySettings(AgentSettings):
     learning_starts: int = setting(500, NATURAL, "environment steps before the first update")
     warm_up_hold: int = setting(32, COUNT, "till then, a random Box action lasts up to this / its size squared steps")
     noise_hold: int = setting(16, COUNT, "the most steps that exploration's noise or random action lasts")
-    n_step: int = setting(3, number(1, 100, whole=True), "rewards summed before the bootstrap")
+    n_step: int | None = setting(
+        3, optional(number(1, 100, whole=True)), "rewards before the bootstrap; none: 3, or 1 from 4 action dimensions"
+    )
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
     gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none: by updates_per_step")
     updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
@@ -139,11 +144,14 @@ class DQNSettings(OffPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings):
+    textbook: ClassVar[dict[str, Any]] = {"policy_delay": 1}
+
     learning_rate_decay: int | None = 50_000
     learning_starts: int = 2_000
     tau: float = 0.01
     critic_learning_rate: Rate | None = setting(None, optional(schedule(SIZE)), "none means learning_rate")
     policy_delay: int = setting(2, COUNT, "critic updates per actor update, and in TD3 per target update")
+    pessimism: float = setting(0.5, FRACTION, "of twin critics, 1 takes the lower value and 0 their mean")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +163,8 @@ class DDPGSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DDPGSettings):
+    textbook: ClassVar[dict[str, Any]] = {}
+
     tau: float = 0.02
     target_noise: float = setting(0.2, SIZE, "deviation of the target action's smoothing")
     target_noise_clip: float = setting(0.5, SIZE, "limit of that smoothing")
@@ -162,6 +172,9 @@ class TD3Settings(DDPGSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ActorCriticSettings):
+    textbook: ClassVar[dict[str, Any]] = {"policy_delay": 1, "n_step": 1, "initial_temperature": 0.2}
+
+    n_step: int | None = None
     noise_hold: int = 1
     initial_temperature: float = setting(0.01, number(1e-8), "the entropy weight's starting value, in value scales")
     target_entropy: float | None = setting(None, optional(number()), "none: entropy_per_action times their number")
@@ -183,11 +196,10 @@ class EpisodeSettings(OnPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class REINFORCESettings(EpisodeSettings):
-    learning_rate: Rate = 1e-2
-    learning_rate_decay: int | None = 50_000
+    learning_rate: Rate = 5e-3
+    learning_rate_decay: int | None = 200_000
     max_gradient_norm: float | None = 1.0
-    entropy_bonus: float = 0.01
-    batch_episodes: int = 4
+    batch_episodes: int = 3
     weighting: str = setting(
         "advantage",
         choice("episode_return", "reward_to_go", "discounted", "advantage"),

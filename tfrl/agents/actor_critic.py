@@ -67,6 +67,13 @@ class ActorCritic(OffPolicyAgent):
     @abc.abstractmethod
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor: ...
 
+    def combine(self, values: tf.Tensor) -> tf.Tensor:
+        """One value from the critics' [batch, critics]. The lower guards against overestimation, and explores less."""
+        lower = tf.reduce_min(values, axis=1)
+        if self.pessimism == 1 or values.shape[1] == 1:
+            return lower
+        return self.pessimism * lower + (1 - self.pessimism) * tf.reduce_mean(values, axis=1)
+
     def compute_errors(self, batch: Batch, training: bool = False) -> tf.Tensor:
         targets = as_targets(self.compute_targets(batch), batch.rewards)
         values = self.critic([batch.observations, batch.actions], training=training)

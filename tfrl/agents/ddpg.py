@@ -41,7 +41,7 @@ class DDPG(ActorCritic):
 
     def compute_targets(self, batch: Batch) -> tf.Tensor:
         values = self.target_critic([batch.next_observations, self.compute_next_actions(batch)])
-        return batch.rewards + batch.discounts * tf.reduce_min(values, axis=1)
+        return batch.rewards + batch.discounts * self.combine(values)
 
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
         actions = self.head.choose(self.actor(batch.observations, training=True))

@@ -54,12 +54,12 @@ class SAC(ActorCritic):
 
     def compute_targets(self, batch: Batch) -> tf.Tensor:
         actions, log_probs = self.sample_actions(batch.next_observations)
-        values = tf.reduce_min(self.target_critic([batch.next_observations, actions]), axis=1)
+        values = self.combine(self.target_critic([batch.next_observations, actions]))
         return batch.rewards + batch.discounts * (values - self.temperature * log_probs)
 
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
         actions, log_probs = self.sample_actions(batch.observations, training=True)
-        values = tf.reduce_min(self.critic([batch.observations, actions], training=False), axis=1)
+        values = self.combine(self.critic([batch.observations, actions], training=False))
         return tf.reduce_mean(self.temperature * log_probs - values) / self.value_scale
 
     def compute_temperature_loss(self, batch: Batch) -> tf.Tensor:

@@ -89,6 +89,10 @@ def sweep(
     names = {name: re.sub(r"[^\w.=+-]+", "_", name).strip("_") for name in groups}
     if len({name.lower() for name in names.values()}) < len(names):
         raise UsageError(f"Some of the groups {list(names)} would share a folder. Give them a sweep each.")
+    groups = dict(groups)
+    for name, config in groups.items():
+        if earlier := next((out / names[name]).glob("seed-*/config.toml"), None):
+            groups[name] = config.continuing(RunConfig.read(earlier))
     configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
     folders = {(name, seed): RunFolder(out / names[name] / f"seed-{seed}") for name, seed in configs}
     _require_own_summary(out / "summary.json")

@@ -3,6 +3,7 @@
 import urllib.parse
 from collections.abc import Collection
 from concurrent import futures
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ class _Search:
     def __init__(self, base: RunConfig, fixed: Collection[str], out: Path, runner: Runner) -> None:
         self.optuna = optuna = import_extra("optuna", "tfrl tune", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.base, self.out, self.runner = base, out, runner
+        self.out, self.runner = out, runner
         unused = {"tau"} if getattr(base.agent, "target_update", "soft") != "soft" else set()
         self.space = {
             name: span
@@ -69,7 +70,9 @@ class _Search:
         searched = f"# searched: {sorted(self.space)}"
         task = self.study.user_attrs.get("task", base.to_toml() + searched)
         # Not compared as text, which gains a line whenever a release adds a setting.
-        if RunConfig.parse(task, out / "study.db") != base or not task.endswith(searched):
+        stored = RunConfig.parse(task, out / "study.db")
+        self.base = base.continuing(stored)
+        if stored != self.base or not task.endswith(searched):
             raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")
         if "task" not in self.study.user_attrs:
             self.study.set_user_attr("task", task)
@@ -129,6 +132,7 @@ def tune(
         RunFolder(out).require_empty()
     with exclusive(out):
         search = _Search(timed, fixed, out, runner)
+        base, timed = replace(base, agent=search.base.agent), search.base
         done = len(search.finished())
         with runner.pool() as pool:
             tasks = futures.as_completed([pool.submit(search.run_trial) for _ in range(trials - done)])

@@ -45,6 +45,8 @@ class Replay(Memory):
         super().__init__(intake, actions, clock)
         self._settings, self.capacity = settings, _capacity(self._leaves, actions, settings)
         self.count = 0
+        # In many dimensions, what followed an action was soon far from what today's policy would do.
+        self._n_step = settings.n_step or (3 if actions.size < 4 else 1)
         self.priorities = None
         if settings.prioritized:
             self.priorities = Priorities(self.capacity, settings.priority_exponent, settings.importance_exponent)
@@ -138,7 +140,7 @@ class Replay(Memory):
         links = inputs["rewards"], inputs["terminated"], inputs["following"]
         # Reading on the host keeps the storage off a GPU, and keeps TensorFlow from caching a copy of it there.
         with tf.device("CPU:0"):
-            rewards, discounts, last = n_step_returns(rows, *links, self._settings.gamma, self._settings.n_step)
+            rewards, discounts, last = n_step_returns(rows, *links, self._settings.gamma, self._n_step)
             columns = {"rewards": rewards, "actions": tf.gather(inputs["actions"], rows)}
             for side, at in zip(SIDES, (rows, last)):
                 columns |= {name: tf.gather(inputs[name], at) for name in self._columns if name.startswith(side)}

@@ -118,6 +118,8 @@ class NetworkBuilder:
         dense = keras.layers.Dense(width, kernel_constraint=keras.constraints.UnitNorm(), **self._layer_options())
         normalized = RootMeanSquareNorm(dtype=self._dtype)(dense(inputs))
         dense.kernel.assign(dense.kernel_constraint(dense.kernel))
+        # Else an observation at its mean would give zeros, whose ReLUs pass no gradient.
+        dense.bias.assign_add(self._random.normal(0, 0.1, width))
         return keras.layers.Activation(self._settings.activation, dtype=self._dtype)(normalized)
 
     def build(
@@ -134,7 +136,7 @@ class NetworkBuilder:
             output.kernel.assign(output.kernel * 0.01)
         if last is not None:
             last.dtype_policy = "float32"
-        return _model(inputs, outputs if last is None else last(outputs), name)
+        return functional(inputs, outputs if last is None else last(outputs), name)
 
     def twin(self, network: keras.Model, example: Encoded) -> keras.Model:
         """A network like `network`, with fresh weights."""
@@ -155,7 +157,7 @@ def symbolic(example: Encoded) -> Encoded:
     return keras.tree.map_structure(lambda tensor: keras.Input(tuple(tensor.shape[1:])), example)
 
 
-def _model(inputs: Encoded, outputs: keras.KerasTensor, name: str | None) -> keras.Model:
+def functional(inputs: Encoded, outputs: keras.KerasTensor, name: str | None = None) -> keras.Model:
     # Keras asks for inputs named after their keys, but a user's key could clash with a layer's name.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return keras.Model(inputs, outputs, name=name)
@@ -164,7 +166,7 @@ def _model(inputs: Encoded, outputs: keras.KerasTensor, name: str | None) -> ker
 def ending_in(layer: keras.Layer, network: keras.Model, example: Encoded, *, inline: bool) -> keras.Model:
     """`network` and then `layer`. With `inline`, the result lists the layers of a functional `network` as its own."""
     inputs = network.input if inline else symbolic(example)
-    return _model(inputs, layer(network.output if inline else network(inputs)), network.name)
+    return functional(inputs, layer(network.output if inline else network(inputs)), network.name)
 
 
 def side_by_side(networks: Sequence[keras.Model], example: Encoded, name: str) -> keras.Model:
@@ -173,7 +175,9 @@ def side_by_side(networks: Sequence[keras.Model], example: Encoded, name: str) -
     for index, network in enumerate(networks):
         if network.name in [other.name for other in networks[:index]]:
             network.name += f"_{index}"
-    return _model(inputs, keras.layers.Concatenate(dtype="float32")([network(inputs) for network in networks]), name)
+    return functional(
+        inputs, keras.layers.Concatenate(dtype="float32")([network(inputs) for network in networks]), name
+    )
 
 
 def check_network(network: object, example: Encoded, units: Sequence[int], role: str) -> int:

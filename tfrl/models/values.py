@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrl.math.losses import chosen
 from tfrl.models.encoder import Encoded
+from tfrl.models.networks import functional
 
 # The bins reach this many value scales to each side of 0. The scale is at least a quarter of the largest return.
 _REACH = 5.0
@@ -66,7 +67,7 @@ class ValueHead:
     def __init__(self, network: keras.Model) -> None:
         last = network.layers[-1] if network.layers else None
         self._values = last if isinstance(last, Values) else None
-        self._body = network if self._values is None else keras.Model(network.input, self._values.input)
+        self._body = network if self._values is None else functional(network.input, self._values.input)
 
     def loss(
         self,
@@ -80,7 +81,7 @@ class ValueHead:
         Args:
             penalty: on a scalar value's error. Bins learn by cross-entropy.
         """
-        outputs, bins = self._body(inputs, training=True), self._values and self._values.bins
+        outputs, bins = tf.cast(self._body(inputs, training=True), tf.float32), self._values and self._values.bins
         if self._values is not None:
             targets /= self._values.scale
         if bins:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import keras
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfrl.agents.agent import Agent
@@ -20,7 +21,8 @@ def use_best_policy(agent: Agent) -> int:
     """Gives a run's agent the weights that validated best, and returns the step that they are from."""
     if "best" not in agent.notes:
         return agent.steps
-    agent.policy.set_weights(agent.notes["best"]["weights"])
+    # A checkpoint gives a scalar weight back as a plain number.
+    agent.policy.set_weights(list(map(np.asarray, agent.notes["best"]["weights"])))
     return agent.notes["best"]["steps"]
 
 

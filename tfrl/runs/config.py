@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -154,6 +154,7 @@ class RunConfig:
     env: str
     run: RunSettings
     agent: AgentSettings
+    given: dict[str, Any] = field(default_factory=dict, compare=False)  # What came from no preset or default.
 
     @classmethod
     def create(cls, algorithm: str, env: str, preset: str | None = None, **overrides: Any) -> "RunConfig":
@@ -163,7 +164,8 @@ class RunConfig:
         values.pop("env", None)
         if (named := values.pop("algorithm", algorithm)) != algorithm:
             raise UsageError(f"The preset {preset} is for {named}, not {algorithm}.")
-        return cls._from_values(algorithm, env, _overridden(values, ALGORITHMS[algorithm].with_implied(overrides)))
+        given = ALGORITHMS[algorithm].with_implied(overrides)
+        return replace(cls._from_values(algorithm, env, _overridden(values, given)), given=given)
 
     @classmethod
     def _from_values(cls, algorithm: str, env: str, values: Mapping[str, Any]) -> "RunConfig":
@@ -207,7 +209,15 @@ class RunConfig:
 
     def replace(self, **values: Any) -> "RunConfig":
         current = self.run.to_dict() | self.agent.to_dict()
-        return self._from_values(self.algorithm, self.env, _overridden(current, values))
+        changed = self._from_values(self.algorithm, self.env, _overridden(current, values))
+        return replace(changed, given=self.given | values)
+
+    def continuing(self, stored: "RunConfig") -> "RunConfig":
+        """What the same command meant when `stored` was made, if the defaults and presets have changed since."""
+        is_older = (stored.algorithm, stored.env) == (self.algorithm, self.env) and (
+            stored.agent.revision < self.agent.revision
+        )
+        return stored.replace(**self.given) if is_older else self
 
     def to_toml(self) -> str:
         return to_toml({"format_version": FORMAT_VERSION, **self.values()})

@@ -73,8 +73,9 @@ def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | N
                 agent.notes.update(
                     reached_stop_score=False, validated={"steps": agent.steps, "episodes": agent.episodes}
                 )
-        run = _Run(config, cleanup, started, agent)
-        run.review(task_changed=config.env_arguments() != before.env_arguments())
+        with leaving_on_signals("Stopped before anything had changed."):
+            run = _Run(config, cleanup, started, agent)
+            run.review(task_changed=config.env_arguments() != before.env_arguments())
         run.complete(folder, verbose)
     return folder
 
