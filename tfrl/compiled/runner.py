@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrl.compiled import litert
 from tfrl.compiled.calls import compile_call, has_convolution, multiply_adds, operations, suits_xla
+from tfrl.math.packing import flatten
 from tfrl.models.encoder import leaf_specs
 from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
@@ -46,9 +47,10 @@ class Runner:
         # The variables that LiteRT holds copies of.
         self.weights = list(policy.weights) if convertible else []
         ends = [0, *itertools.accumulate(math.prod(weight.shape) for weight in self.weights)]
-        self._parts = [(slice(*span), tuple(one.shape)) for span, one in zip(itertools.pairwise(ends), self.weights)]
-        self._read = compile_call(lambda: [weight.value.read_value() for weight in self.weights], [], jit=False)
-        self._values = b""
+        self._values, self._version = bytearray(4 * ends[-1]), 0
+        self._flat = np.frombuffer(self._values, np.float32)
+        self._parts = [part.reshape(one.shape) for part, one in zip(np.split(self._flat, ends[1:]), self.weights)]
+        self._read = compile_call(lambda: [flatten(self.weights)], [], jit=False) if self.weights else None
 
     def __call__(self, observed: Observed, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         leaves, masks = observed
@@ -65,10 +67,16 @@ class Runner:
         env_actions, actions = (np.concatenate(column)[: len(noise)] for column in zip(*parts))
         return env_actions, actions
 
-    def load(self, values: bytes | None = None) -> None:
-        """Takes the values of `weights`, end to end; by default the current ones. Nothing tells of a change."""
-        if self.weights and (current := values or b"".join(self._read([]))) != self._values:
-            self._values = current
+    def load(self, values: np.ndarray | None = None) -> None:
+        """Takes the values of `weights`, end to end; by default the current ones.
+
+        Nothing in TensorFlow tells of a change to a variable, so all of them are read and compared.
+        """
+        if values is None:
+            if not self._read or self._values.startswith(values := self._read([])[0]):
+                return
+            values = values.numpy()
+        self._flat[:], self._version = values, self._version + 1
 
     def _specs(self, masked: bool, size: int | None = None) -> list[tf.TensorSpec]:
         head = self._policy.head
@@ -123,16 +131,16 @@ class Runner:
             self._models[masked] = None
             return None
         interpreter, indices = fixed.interpreter, [fixed.inputs[name] for name in names]
-        set_tensor, invoke, loaded = interpreter.set_tensor, interpreter.invoke, b""
+        set_tensor, invoke, loaded = interpreter.set_tensor, interpreter.invoke, -1
         get_env, get_stored = (functools.partial(interpreter.get_tensor, fixed.outputs[n]) for n in ("env", "stored"))
-        places = [(fixed.inputs[f"weight_{index}"], *part) for index, part in enumerate(self._parts)]
+        places = [(fixed.inputs[f"weight_{index}"], part) for index, part in enumerate(self._parts)]
 
         def call(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
             nonlocal loaded
-            if loaded is not self._values:
-                flat = np.frombuffer(loaded := self._values, np.float32)
-                for index, part, shape in places:
-                    set_tensor(index, flat[part].reshape(shape))
+            if loaded != self._version:
+                loaded = self._version
+                for index, part in places:
+                    set_tensor(index, part)
             for index, array in zip(indices, inputs):
                 set_tensor(index, array)
             invoke()

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import inspect
 from collections.abc import Sequence
+from math import isfinite
 from typing import Any
 
 import gymnasium
@@ -35,7 +36,7 @@ class EnvGroup(abc.ABC):
     rewindable = True
 
     def __init__(self, count: int, reader: Reader) -> None:
-        self.count, self.reader = count, reader
+        self.count, self.reader, self.numbers = count, reader, np.arange(count)
         # A step in which nothing ends returns this very array, which is the quickest thing to test for.
         self.nowhere = np.zeros(count, bool)
 
@@ -94,22 +95,29 @@ class LocalGroup(EnvGroup):
 
     def reset(self, seed: int) -> Observed:
         self._retired = {}
-        return self.rewind(np.arange(self.count), [seed + row for row in range(self.count)])
+        return self.rewind(self.numbers, [seed + row for row in range(self.count)])
 
     def step(self, actions: np.ndarray) -> Outcome:
         # The copy lets an environment write to its action.
         sent = actions.copy() if self.reader.actions.shape else actions.tolist()
         if self.count == 1:
-            results = [self.envs[0].step(sent[0])]
+            result = self.envs[0].step(sent[0])
+            # The commonest step of all, in half the time.
+            if (
+                len(result) == 5
+                and not (result[2] or result[3])
+                and isinstance(result[1], float)
+                and isfinite(result[1])
+            ):
+                observed = self.reader.one(result[0], result[4].get("action_mask"))
+                return observed, np.array([result[1]]), self.nowhere, self.nowhere
+            results = [result]
         else:
             results = [self._retired.get(row) or env.step(sent[row]) for row, env in enumerate(self.envs)]
         if len(results[0]) != 5:
             raise UsageError(f"The environment's step returned {len(results[0])} values. {_OLD_API}")
         self._last, rewards, terminated, truncated, infos = zip(*results)
-        if self.count == 1:
-            observed = self.reader.one(self._last[0], infos[0].get("action_mask"))
-        else:
-            observed = self.reader.batch(self._last, _masks(infos))
+        observed = self.reader.batch(self._last, _masks(infos))
         if any(terminated) or any(truncated):
             terminations, truncations = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
             return observed, read_rewards(rewards, self.count), terminations, terminations | truncations
@@ -160,7 +168,7 @@ class VectorGroup(EnvGroup):
         return [info["action_mask"][row] if given[row] else None for row in rows]
 
     def reset(self, seed: int) -> Observed:
-        self.idle, everywhere = None, np.arange(self.count)
+        self.idle, everywhere = None, self.numbers
         if self._resets_anyway:
             # A throwaway step uses up the resets that are pending, and shows which are pending after it.
             masks = self._reset(everywhere, seed).masks
@@ -169,7 +177,7 @@ class VectorGroup(EnvGroup):
         return self._reset(everywhere, seed)
 
     def _reset(self, rows: np.ndarray, seed: int | list[int | None] | None = None) -> Observed:
-        options = None if len(rows) == self.count else {"reset_mask": np.isin(np.arange(self.count), rows)}
+        options = None if len(rows) == self.count else {"reset_mask": np.isin(self.numbers, rows)}
         observed = self._read(*self.env.reset(seed=seed, options=options)).select(rows)
         self._remember_generators(rows)
         return observed

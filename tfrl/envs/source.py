@@ -97,7 +97,9 @@ class Source:
 
     def pop_episodes(self, rows: Rows) -> list[Episode]:
         """Those that ended in `rows`, which `take` has just given."""
-        count = np.count_nonzero(rows["ended"]) if self._finished else 0
+        if not self._finished:
+            return []
+        count = np.count_nonzero(rows["ended"])
         episodes, self._finished = self._finished[:count], self._finished[count:]
         return episodes
 
@@ -140,7 +142,7 @@ class Source:
         outcomes: Sequence[tuple[np.ndarray, ...]],
         idle: np.ndarray | None,
     ) -> None:
-        count = self.envs.count
+        count, envs = self.envs.count, self.envs.numbers
         if len(outcomes) == 1:
             (before, after), (actions, rewards, terminated, ended) = seen, outcomes[0]
         else:
@@ -148,7 +150,7 @@ class Source:
             before, after = joined.select(slice(-count)), joined.select(slice(count, None))
             actions, rewards, terminated, ended = map(np.concatenate, zip(*outcomes))
             first = np.concatenate([first, np.zeros(len(ended) - count, bool)])
-        envs = np.arange(len(ended)) % count
+            envs = np.arange(len(ended)) % count
         rows = Rows.between(
             before, after, envs=envs, first=first, actions=actions, rewards=rewards, terminated=terminated, ended=ended
         )

@@ -10,6 +10,10 @@ import tensorflow as tf
 _SMALL = 16_384
 
 
+def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
 class Packing:
     """Joins the small tensors of a list into one vector, which comes first, and leaves the others as they are."""
 
@@ -21,10 +25,8 @@ class Packing:
         self._sizes = [sizes[index] for index in self._small]
 
     def pack(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        small = [tf.reshape(tensors[index], [-1]) for index in self._small]
-        return ([tf.concat(small, 0)] if small else []) + [
-            tf.convert_to_tensor(tensors[index]) for index in self._large
-        ]
+        small = [tensors[index] for index in self._small]
+        return ([flatten(small)] if small else []) + [tf.convert_to_tensor(tensors[index]) for index in self._large]
 
     def unpack(self, packs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         parts = tf.split(packs[0], self._sizes) if self._small else []

@@ -18,7 +18,7 @@ from tfrl.memory.shared import Shared
 from tfrl.settings import OffPolicySettings
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import Leaf, channel_axis
-from tfrl.spaces.rows import MASKS, SIDES, Room, Rows, State, schema
+from tfrl.spaces.rows import SIDES, Room, Rows, State, schema
 
 _MOST_ROWS, _MOST_BYTES = 1_000_000, 2 * 10**9  # Of a replay whose capacity is not given.
 
@@ -80,7 +80,9 @@ class Replay(Memory):
             if name not in self._columns:
                 self._columns[name] = Shared((self.capacity, *shape), dtype)
                 self._columns[name].array[: len(self)] = True  # Only masks come late, and earlier rows had none.
-        self._copied = [(name, one.array) for name, one in self._columns.items() if name not in self._pooled]
+        self._copied = [
+            (name, one.array) for name, one in self._columns.items() if name not in (*self._pooled, "following")
+        ]
         self._tensors = list(self.tensors().values())
 
     def tensors(self) -> Inputs:
@@ -113,8 +115,7 @@ class Replay(Memory):
             self.append(new.select(slice(room, None)))
             return
         for name, column in self._copied:
-            # A missing mask allows everything, and `following` is written below.
-            column[start : start + count] = new.get(name, name in MASKS)
+            column[start : start + count] = new.get(name, True)  # A missing mask allows everything.
         for index, pool in self._pools.items():
             befores, afters = (self._columns[f"{side}_{index}"].array for side in SIDES)
             images = zip(new["envs"].tolist(), new[f"before_{index}"], new[f"after_{index}"])

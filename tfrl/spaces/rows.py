@@ -37,11 +37,10 @@ class Rows(dict[str, np.ndarray]):
     @classmethod
     def between(cls, before: Observed, after: Observed, **columns: np.ndarray) -> "Rows":
         rows = cls(columns)
-        for side, observed in zip(SIDES, (before, after)):
-            for index, leaf in enumerate(observed.leaves):
-                rows[f"{side}_{index}"] = leaf
-            if observed.masks is not None:
-                rows[f"{side}_masks"] = observed.masks
+        for index, pair in enumerate(zip(before.leaves, after.leaves)):
+            rows[f"before_{index}"], rows[f"after_{index}"] = pair
+        if before.masks is not None or after.masks is not None:
+            rows.update((name, one.masks) for name, one in zip(MASKS, (before, after)) if one.masks is not None)
         return rows
 
     @classmethod

@@ -37,7 +37,7 @@ class Actor:
     def runner(self) -> Runner:
         return Runner(self._policy, self._settings)
 
-    def follow(self, weights: bytes | None = None) -> None:
+    def follow(self, weights: np.ndarray | None = None) -> None:
         """Acts on these values of `runner.weights` from now on, or on the current ones."""
         with self._lock:
             self.runner.load(weights)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.compiled.calls import compile_call, has_convolution, on_accelerator, operations, suits_xla
 from tfrl.errors import UsageError
+from tfrl.math.packing import flatten
 from tfrl.memory.base import Assess, Program
 from tfrl.memory.batch import Batch
 from tfrl.settings import AgentSettings
@@ -41,7 +42,7 @@ class Block:
         if not settings.run_eagerly:
             self._trace_plainly_first()
 
-    def __call__(self, tensors: list[tf.Tensor]) -> tuple[np.ndarray, bytes]:
+    def __call__(self, tensors: list[tf.Tensor]) -> tuple[list[float], np.ndarray]:
         """The mean logs and the values of `outputs`, given the inputs in their order."""
         try:
             results = self._call(tensors)[0].numpy()
@@ -52,7 +53,7 @@ class Block:
             self._trace_plainly_first()
             return self(tensors)
         self._proven = True
-        return results[: len(self.log_names)], results[len(self.log_names) :].tobytes()
+        return results[: len(self.log_names)].tolist(), results[len(self.log_names) :]
 
     def _trace_plainly_first(self) -> None:
         try:
@@ -105,4 +106,4 @@ class Block:
                 (tf.constant(0, tf.int64), tf.zeros([len(self.log_names)])),
                 parallel_iterations=1,
             )
-        return [tf.concat([total / count, *(tf.reshape(variable, [-1]) for variable in self._outputs)], 0)]
+        return [flatten([total / count, *self._outputs])]

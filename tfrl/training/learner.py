@@ -1,12 +1,14 @@
 """Running a memory's plans as blocks of updates: the traces, the thread and the logs."""
 
 import math
+import operator
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import keras
 import numpy as np
 
+from tfrl.compiled.optimizers import innermost
 from tfrl.errors import NonFiniteError
 from tfrl.memory.base import Plan, Program
 from tfrl.settings import AgentSettings
@@ -18,38 +20,40 @@ class Learner:
 
     def __init__(self, hooks: Hooks, settings: AgentSettings) -> None:
         self._hooks, self._settings = hooks, settings
-        self._variables = [variable for network in hooks.networks for variable in network.weights]
+        self._variables: list[keras.Variable] = []
+        self._optimizers = list(map(innermost, hooks.optimizers))
         self.updates = 0
-        self.latest: dict[str, float] = {}  # The last block's logs.
         self.lock = threading.RLock()  # Held while a block runs.
         self.updating: int | None = None  # The thread that runs it.
         self.block: Block
-        self._traced_with: object = None
-        self._attributes: list[object] = []
+        self._traced_with: list[object] = []
         self._thread = ThreadPoolExecutor(1, "tfrl-updates")
-        self._running: Future[tuple[np.ndarray, bytes]] | None = None
+        self._running: Future[tuple[list[float], np.ndarray]] | None = None
         self._started_at = 0
-        self._log_sums: np.ndarray | float = 0.0
+        self._latest: list[float] = []
+        self._sums: list[float] = []
         self._blocks = 0
 
-    def _frozen_by_tracing(self) -> tuple[list[bool], list[list[int]]]:
-        """What is trainable, and which objects each optimizer holds: a new schedule is another one."""
-        held = [list(map(id, vars(optimizer).values())) for optimizer in self._hooks.optimizers]
-        return [variable.trainable for variable in self._variables], held
+    def _frozen_by_tracing(self) -> list[object]:
+        """What is trainable, and what each optimizer holds: a new schedule is another object."""
+        frozen: list[object] = [variable.trainable for variable in self._variables]
+        for optimizer in self._optimizers:
+            frozen += vars(optimizer).values()
+        return frozen
 
     def prepare(self, program: Program, outputs: list[keras.Variable]) -> None:
         """Traces the block, unless nothing that it froze has changed. `run` will return the values of `outputs`."""
-        if self._traced_with != self._frozen_by_tracing() or self.block.program is not program:
+        traced = self._traced_with
+        if not (traced and all(map(operator.is_, traced, self._frozen_by_tracing())) and self.block.program is program):
             self.wait()
             self.block = Block(program, self._hooks, outputs, self._settings)
             self._variables = [variable for network in self._hooks.networks for variable in network.weights]
-            self._attributes = [dict(vars(one)) for one in self._hooks.optimizers]  # So that no id is reused.
-            self._traced_with, self._log_sums, self._blocks = self._frozen_by_tracing(), 0.0, 0
+            self._traced_with, self._sums, self._blocks = self._frozen_by_tracing(), [], 0
 
     def forget_trace(self) -> None:
-        self._traced_with = None
+        self._traced_with = []
 
-    def run(self, plan: Plan, step: int) -> bytes | None:
+    def run(self, plan: Plan, step: int) -> np.ndarray | None:
         """Returns the values of the outputs, if they are known."""
         weights, self._started_at = None, step
         if plan.updates:
@@ -77,7 +81,7 @@ class Learner:
             self._running = None
             self._note(running.result()[0])
 
-    def _execute(self, plan: Plan) -> tuple[np.ndarray, bytes]:
+    def _execute(self, plan: Plan) -> tuple[list[float], np.ndarray]:
         with self.lock:
             self.updating = threading.get_ident()
             try:
@@ -85,19 +89,23 @@ class Learner:
             finally:
                 self.updating = None
 
-    def _note(self, logs: np.ndarray) -> None:
-        self.latest = dict(zip(self.block.log_names, logs.tolist()))
-        for name, value in self.latest.items():
+    def _note(self, logs: list[float]) -> None:
+        for name, value in () if math.isfinite(sum(logs)) else zip(self.block.log_names, logs):
             if "loss" in name and not math.isfinite(value):
                 raise NonFiniteError(
                     f"NaN or infinity in {name} at step {self._started_at} (update {self.updates}). Go back to the "
                     "last checkpoint; a lower learning_rate or a max_gradient_norm may help."
                 )
-        self._log_sums, self._blocks = self._log_sums + logs, self._blocks + 1
+        self._latest, self._blocks = logs, self._blocks + 1
+        self._sums = list(map(operator.add, self._sums, logs)) if self._sums else logs
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The last block's logs."""
+        return dict(zip(self.block.log_names, self._latest))
 
     def pop_logs(self) -> dict[str, float]:
         """Means since the last call. Every key is there from the start, as CSVLogger needs."""
-        names = self.block.log_names
-        means = np.divide(self._log_sums, self._blocks).tolist() if self._blocks else [math.nan] * len(names)
-        self._log_sums, self._blocks = 0.0, 0
-        return dict(zip(names, means))
+        means = [total / self._blocks for total in self._sums] or [math.nan] * len(self.block.log_names)
+        self._sums, self._blocks = [], 0
+        return dict(zip(self.block.log_names, means))

@@ -90,23 +90,23 @@ class Loop:
             def stop() -> bool:
                 return bool(interrupts) or stopping()
 
-            self._learn(listeners, self._overlap)
+            steps, episodes = self._learn_if_due(listeners, self._overlap)
             while memory.steps < until.steps and self.episodes < until.episodes and not stop():
-                steps, episodes = memory.room()
                 room = Room(min(steps, until.steps - memory.steps), min(episodes, until.episodes - self.episodes))
                 if rows := source.take(room, memory.steps, actor.explore, stop):
                     memory.add(rows)
                     finished += (ended := source.pop_episodes(rows))
                     self.episodes += len(ended)
-                    self._learn(listeners, self._overlap)
+                    steps, episodes = self._learn_if_due(listeners, self._overlap)
                     for episode in ended:
                         self._tell(listeners.episode_end, episode)
         return finished
 
-    def _learn(self, listeners: Listeners, overlap: bool) -> None:
+    def _learn_if_due(self, listeners: Listeners, overlap: bool) -> Room:
+        """Returns the room that the memory has afterwards."""
         memory, learner, actor = self.memory, self.learner, self.actor
-        if min(memory.room()) > 0:
-            return
+        if min(room := memory.room()) > 0:
+            return room
         learner.wait()
         if listeners.block_begin and memory.will_update():
             self._tell(listeners.block_begin, learner.updates, {})
@@ -121,6 +121,7 @@ class Loop:
         if listeners.block_end and plan.updates:
             learner.wait()
             self._tell(listeners.block_end, learner.updates, learner.latest)
+        return memory.room()
 
     def _tell(self, listeners: Sequence[Callable[..., None]], *news: object) -> None:
         if listeners:
@@ -148,10 +149,10 @@ class Loop:
 
     def observe(self, rows: Rows) -> None:
         """Takes a transition from the program's own loop."""
-        self._learn(Listeners(), overlap=False)
+        self._learn_if_due(Listeners(), overlap=False)
         self.memory.add(rows)
         self.episodes += int(rows["ended"][0])
-        self._learn(Listeners(), overlap=False)
+        self._learn_if_due(Listeners(), overlap=False)
 
     def _parts(self) -> dict[str, Source | OwnLoop | Memory | Actor]:
         return {"source": self.source, "own_loop": self.own_loop, "memory": self.memory, "actor": self.actor}
