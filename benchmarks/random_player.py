@@ -8,14 +8,15 @@ import tfrl
 from tfrl.envs.group import env_spaces
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.observations import ObservationLayout
+from tfrl.spaces.reader import Reader
 from tfrl.training.evaluation import evaluate
 
 
 def score(env, allowed, seed=0):
     """Plays uniformly among the actions `allowed`."""
     observation_space, action_space = env_spaces(env)
-    layouts, random = (ObservationLayout(observation_space), ActionLayout(action_space)), np.random.default_rng(0)
-    return evaluate(lambda _: random.choice(allowed, env.num_envs), env, layouts, 30, seed, None).mean_return
+    reader, random = Reader(ObservationLayout(observation_space), ActionLayout(action_space)), np.random.default_rng(0)
+    return evaluate(lambda _: random.choice(allowed, env.num_envs), env, reader, {}, 30, seed, None).mean_return
 
 
 for env_id in sys.argv[1:]:

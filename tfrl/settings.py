@@ -51,7 +51,7 @@ class AgentSettings(Checked):
     gamma: float = setting(0.99, FRACTION, "discount per step")
     learning_rate: Rate = setting(1e-3, schedule(SIZE), "Adam's step size")
     learning_rate_decay: int | None = setting(
-        20_000, optional(COUNT), "Adam's step is divided by the root of 1 + steps / this; a schedule implies none"
+        20_000, optional(COUNT), "the default Adam's step falls as 1 / sqrt(1 + steps / this); a schedule implies none"
     )
     max_gradient_norm: float | None = setting(None, optional(SIZE), "clips each network's gradient")
     hidden_units: tuple[int, ...] = setting((64, 64), sequence(COUNT), "widths of the dense layers")
@@ -106,7 +106,7 @@ class OffPolicySettings(AgentSettings):
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
     gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none: by updates_per_step")
     updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
-    overlap_updates: bool = setting(True, SWITCH, "with convolutions, steps the environment while a block runs")
+    overlap_updates: bool = setting(True, SWITCH, "with a heavy network, steps the environment while a block runs")
     tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
     priority_exponent: float = setting(0.6, FRACTION, "0 samples uniformly, 1 in proportion to the error")

@@ -163,7 +163,8 @@ class Parts:
         if given is None:
             networks = [self._builder.build(example, units * (bins or 1), last, name) for _ in range(copies)]
         else:
-            width, bins = units if last is None else last(tf.zeros([1, units])).shape[1], None
+            bins = None
+            width = units if last is None else last(tf.zeros([1, units])).shape[1]
             if check_network(given, example, [width, width * copies], name) == width * copies:
                 copies = 1
             networks = [given, *(self._builder.twin(given, example) for _ in range(copies - 1))]

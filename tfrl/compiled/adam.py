@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
-from tfrl.compiled.optimizers import Schedule
 from tfrl.errors import UsageError
 from tfrl.math.packing import Packing
 

@@ -1,10 +1,9 @@
 """An agent's several optimizers, as the one that Keras callbacks expect."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
-
-Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
+from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
 
 class OptimizerGroup:

@@ -73,9 +73,9 @@ class Runner:
         Nothing in TensorFlow tells of a change to a variable, so all of them are read and compared.
         """
         if values is None:
-            if not self._read or self._values.startswith(values := self._read([])[0]):
+            if not self._read or self._values.startswith(current := self._read([])[0]):
                 return
-            values = values.numpy()
+            values = current.numpy()
         self._flat[:], self._version = values, self._version + 1
 
     def _specs(self, masked: bool, size: int | None = None) -> list[tf.TensorSpec]:

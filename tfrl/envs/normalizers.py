@@ -10,23 +10,24 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from gymnasium.wrappers import TransformObservation, TransformReward, vector
+from gymnasium.wrappers import ClipReward, TransformObservation, TransformReward, vector
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from tfrl.envs.group import Env
+from tfrl.envs.imports import wrapper_name
 from tfrl.errors import UsageError
 from tfrl.settings import AgentSettings
 from tfrl.spaces.rows import State
 
-# By wrapper: where it keeps its statistics, the wrapper that often clips its result, and the setting that replaces it.
+# By wrapper: where it keeps its statistics, those that often clip its result, and the setting that replaces it.
 _KINDS = {
-    "NormalizeObservation": ("obs_rms", TransformObservation, "normalize_observations"),
-    "NormalizeReward": ("return_rms", TransformReward, "normalize_rewards"),
+    "NormalizeObservation": ("obs_rms", (TransformObservation,), "normalize_observations"),
+    "NormalizeReward": ("return_rms", (TransformReward, ClipReward), "normalize_rewards"),
 }
 
 
 class _Unchanging(RunningMeanStd):
-    """Statistics by which a wrapper with the default epsilon subtracts 0 and divides by 1."""
+    """Statistics by which a wrapper subtracts 0 and divides by 1."""
 
     def __init__(self, epsilon: float) -> None:
         self.mean, self.var = 0.0, 1.0 - epsilon
@@ -52,17 +53,21 @@ def _only_clips(wrapper: Any, shape: tuple[int, ...]) -> bool:
 
 def _changes(env: Env, name: str) -> list[tuple[Any, str, object]]:
     """The attributes to set, of which objects, for the wrapper `name` to do nothing."""
-    statistics, clipper, _ = _KINDS[name]
+    statistics, clippers, _ = _KINDS[name]
     changes: list[tuple[Any, str, object]] = []
     for chain in _chains(env):
         for depth, wrapper in enumerate(chain):
             if isinstance(wrapper, (getattr(gymnasium.wrappers, name), getattr(vector, name))):
                 changes.append((wrapper, statistics, _Unchanging(wrapper.epsilon)))
-                # A clip after it was meant for standardised values.
-                for outer in chain[:depth]:
-                    shape = wrapper.observation_space.shape if statistics == "obs_rms" else ()
-                    if isinstance(outer, clipper) and _only_clips(outer, shape):
-                        changes.append((outer, "func", np.asarray))
+                shape = wrapper.observation_space.shape if statistics == "obs_rms" else ()
+                # What comes after it was meant for standardised values.
+                for outer in (one for one in chain[:depth] if type(one) in clippers):
+                    if not _only_clips(outer, shape):
+                        raise UsageError(
+                            f"{type(outer).__name__} changes what {name} gives, which is switched off so that scores "
+                            f"and exports are the task's own. Apply it before {name}, or remove {name}."
+                        )
+                    changes.append((outer, "func", np.asarray))
     if isinstance(core := env.unwrapped, AsyncVectorEnv) and core.call("has_wrapper_attr", statistics)[0]:
         with contextlib.closing(core.env_fns[0]()) as copy:
             inside = _changes(copy, name)
@@ -125,14 +130,14 @@ def switched_off(env: Env, env_info: State, *, training: bool) -> Iterator[None]
 
 def without_absorbed(facts: State) -> State:
     """What an export tells its clients: they apply no wrapper that the policy has absorbed, nor the clip after it."""
-    kept, gone = [], None
+    kept, clips = [], set[str]()
     for wrapper in facts.get("wrappers") or ():
-        name = (wrapper if isinstance(wrapper, str) else wrapper["name"]).replace(":", ".").rpartition(".")[2]
+        name = wrapper_name(wrapper).replace(":", ".").rpartition(".")[2]
         if name in facts.get("absorbed_wrappers", ()):
-            gone = _KINDS[name][1].__name__
-        elif name != gone:
+            clips |= {clipper.__name__ for clipper in _KINDS[name][1]}
+        elif name not in clips:
             kept.append(wrapper)
-    return facts if gone is None else facts | {"wrappers": kept} | ({} if kept else {"client_preprocessing": None})
+    return facts | {"wrappers": kept} | ({} if kept else {"client_preprocessing": None}) if clips else facts
 
 
 def same_task(described: State, env_info: State) -> bool:

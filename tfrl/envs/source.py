@@ -43,6 +43,7 @@ class Source:
         self._scores: np.ndarray
         self._env: Env | None = None
         self._wire: Tripwire | None = None  # Set while the environment is lent out in a known state.
+        self._in_step = False  # Whether the environment is where the journal ends.
         self._failure: Exception | None = None
         self._journal = Journal([])
         self._chosen: Choice | None = None  # For a step that has not ended well, and is to be taken again.
@@ -56,7 +57,11 @@ class Source:
             wire.remove()
             if env is self._env and not wire.tripped:
                 return
-        self._env, self.envs = env, group(env, self._reader)
+        self._in_step, self._env, self.envs = False, env, group(env, self._reader)
+        self._restore(step)
+        self._in_step = True
+
+    def _restore(self, step: int) -> None:
         if self._journal.starts:
             found = self._journal.replay(self.envs)
             if found is not None and all(map(np.array_equal, found.leaves, self.observed.leaves)):
@@ -65,7 +70,7 @@ class Source:
                 f"The episode in progress at step {step} could not be restored, so a new episode begins. "
                 "Training goes on, but will not match an uninterrupted run bit for bit.",
                 EpisodeRestartWarning,
-                stacklevel=2,
+                stacklevel=5,
             )
         seed = episode_seed("training", self._seed, step)
         self.observed, self._chosen = self.envs.reset(seed), None
@@ -74,7 +79,7 @@ class Source:
 
     def lend(self) -> None:
         """Others may play the environment from now until the next `attach`."""
-        if self._env is not None and self._chosen is None:
+        if self._env is not None and self._in_step and not self._wire:
             core = self._env.unwrapped
             members = core.envs if isinstance(core, SyncVectorEnv) else []
             self._wire = Tripwire([core, *(member.unwrapped for member in members)])
@@ -86,8 +91,9 @@ class Source:
                 raise self._failure
             try:
                 self._play(room.steps, step, explore, stopping)
-            except Exception as error:
-                if self._held is None:
+            except BaseException as error:
+                self._in_step = False
+                if self._held is None or not isinstance(error, Exception):
                     raise
                 self._failure = error  # The steps before it did happen, so they go first.
         rows, self._held = self._held, None

@@ -33,8 +33,9 @@ def _stored_layout(layout: ObservationLayout, preprocess: keras.Layer) -> Observ
 
 
 def _holds_pixels(space: spaces.Box) -> bool:
-    """Else it only has the shape of an image, as prices by asset and day have."""
-    return space.dtype == np.uint8 or (space.low.min(), space.high.max()) in ((0, 1), (-1, 1), (0, 255))
+    """Else it only has the shape of an image, as prices by asset and day have, or a grid of small codes."""
+    in_range = space.dtype == np.uint8 or (space.low.min(), space.high.max()) in ((0, 1), (-1, 1), (0, 255))
+    return in_range and sorted(space.shape)[-2] >= 16
 
 
 class Encoder(keras.Layer):

@@ -67,7 +67,8 @@ class Arguments:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], saved: Saved | None) -> None:
         self._count, self._named = len(args), _named(args, kwargs)
-        self.saved_settings, self.dtype_policy = saved or (None, keras.config.dtype_policy().name)
+        self.saved_settings = saved[0] if saved else None
+        self.dtype_policy: str = saved[1] if saved else keras.config.dtype_policy().name
         # As they are now: the agent copies them, and a later change is to one copy alone.
         self._optimizers = {
             name: describe(one) for name, one in self._named.items() if isinstance(one, keras.Optimizer)
