@@ -325,3 +325,12 @@ def test_the_shared_suites_core_on_a_device_with_memory_of_its_own():
     environment = os.environ | {"TF_XLA_FLAGS": "--tf_xla_enable_xla_devices"}
     result = python(ROOT / "tests/second_device.py", env=environment)
     assert result.returncode == 0, result.stderr[-3000:]
+
+
+def test_a_schedule_that_cannot_be_stored_is_asked_for_once(tmp_path):
+    class Halving(optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1 * 0.5 ** tf.cast(step, tf.float32)
+
+    make("DQN", Chain(), optimizer=optimizers.SGD(Halving())).save(tmp_path)
+    assert float(tfrl.load(tmp_path, {"optimizer": optimizers.SGD(Halving())}).optimizer.learning_rate) > 0

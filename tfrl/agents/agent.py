@@ -72,7 +72,9 @@ class Agent(Parts, metaclass=Construction):
             getattr(settings, "learning_starts", 0) if self.actions.continuous and self.actions.bounded else 0
         )
         warm_up = WarmUp(random_steps, getattr(settings, "warm_up_hold", 1), self.actions.size)
-        hooks = Hooks(self._update, self._assess, tracking.networks(self), list(tracking.optimizers(self).values()))
+        hooks = Hooks(
+            self._update_on_drawn, self._assess_drawn, tracking.networks(self), list(tracking.optimizers(self).values())
+        )
         self.trainer = Loop(
             (Source(self._reader, seed), OwnLoop(self._reader)),
             self._memory,
@@ -124,11 +126,11 @@ class Agent(Parts, metaclass=Construction):
         """One update. Returns what to log, by name. It runs compiled."""
 
     @abc.abstractmethod
-    def _update(self, batch: Batch) -> Mapping[str, tf.Tensor]:
+    def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         """`train_step`, on a batch as the memory draws it."""
 
     @abc.abstractmethod
-    def _assess(self, batch: Batch) -> tf.Tensor | Batch:
+    def _assess_drawn(self, batch: Batch) -> tf.Tensor | Batch:
         """What the memory asks about a batch before any update on it."""
 
     def fit(

@@ -37,10 +37,10 @@ class OffPolicyAgent(Agent):
         """TD errors, [batch] or [batch, critics]. Prioritized replay samples by their size."""
         raise UsageError(f"prioritized=True needs {type(self).__name__} to define compute_errors(batch).")
 
-    def _assess(self, batch: Batch) -> tf.Tensor:
+    def _assess_drawn(self, batch: Batch) -> tf.Tensor:
         return self.compute_errors(self._encoded(batch)) / self.value_scale
 
-    def _update(self, batch: Batch) -> Mapping[str, tf.Tensor]:
+    def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         logs = self.train_step(self._encoded(batch))
         self.update_targets()
         return logs

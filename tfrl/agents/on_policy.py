@@ -59,8 +59,8 @@ class OnPolicyAgent(Agent):
         """Runs once on the whole batch, before any update, to fill in what `train_step` needs."""
         return batch._replace(returns=self.compute_targets(batch))
 
-    def _assess(self, batch: Batch) -> Batch:
+    def _assess_drawn(self, batch: Batch) -> Batch:
         return self.prepare_batch(self._encoded(batch))
 
-    def _update(self, batch: Batch) -> Mapping[str, tf.Tensor]:
+    def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         return self.train_step(batch)

@@ -163,7 +163,7 @@ class Parts:
         if given is None:
             networks = [self._builder.build(example, units * (bins or 1), last, name) for _ in range(copies)]
         else:
-            bins = None
+            bins = None  # The network is the user's, and gives scalars.
             width = units if last is None else last(tf.zeros([1, units])).shape[1]
             if check_network(given, example, [width, width * copies], name) == width * copies:
                 copies = 1
@@ -171,7 +171,7 @@ class Parts:
         network = networks[0] if copies == 1 else side_by_side(networks, example, name)
         if values and self._value_scale is not None:
             return ending_in(Values(bins, self._value_scale), network, example, inline=network is not given)
-        if network is given and network(example, training=False).dtype != tf.float32:
+        if given is not None and network(example, training=False).dtype != tf.float32:
             return ending_in(keras.layers.Activation("linear", dtype="float32"), network, example, inline=False)
         return network
 

@@ -24,6 +24,7 @@ class Construction(abc.ABCMeta):
         agent.made_from = arguments.Arguments(args, kwargs, saved)
         agent.__init__(*args, **kwargs)
         agent.assemble()
+        agent.made_from.initial = checkpoint.parameters(agent)
         return agent
 
 

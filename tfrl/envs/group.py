@@ -72,7 +72,7 @@ def _state(generator: object) -> Start:
 
 
 def _masks(infos: Sequence[Info]) -> list[Raw] | None:
-    given = any(infos) and any("action_mask" in info for info in infos)
+    given = any(infos) and any("action_mask" in info for info in infos if info)
     return [info.get("action_mask") for info in infos] if given else None
 
 
@@ -109,7 +109,7 @@ class LocalGroup(EnvGroup):
                 and isinstance(result[1], float)
                 and isfinite(result[1])
             ):
-                observed = self.reader.one(result[0], result[4].get("action_mask"))
+                observed = self.reader.one(result[0], (result[4] or {}).get("action_mask"))
                 return observed, np.array([result[1]]), self.nowhere, self.nowhere
             results = [result]
         else:

@@ -69,6 +69,7 @@ class Arguments:
         self._count, self._named = len(args), _named(args, kwargs)
         self.saved_settings = saved[0] if saved else None
         self.dtype_policy: str = saved[1] if saved else keras.config.dtype_policy().name
+        self.initial: dict[str, dict[str, object]] = {}  # The parameters that constructing again would give.
         # As they are now: the agent copies them, and a later change is to one copy alone.
         self._optimizers = {
             name: describe(one) for name, one in self._named.items() if isinstance(one, keras.Optimizer)

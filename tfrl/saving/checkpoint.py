@@ -13,7 +13,6 @@ import tensorflow as tf
 from filelock import FileLock
 
 import tfrl
-from tfrl.compiled.clock import ClockSchedule
 from tfrl.compiled.optimizers import innermost, schedule_of
 from tfrl.errors import CheckpointError, NonFiniteError, UsageError
 from tfrl.math.schedules import Linear
@@ -47,16 +46,26 @@ def _outputs(policy: Policy, leaves: Sequence[np.ndarray]) -> np.ndarray:
     return policy.outputs(list(map(tf.constant, leaves))).numpy()
 
 
+def parameters(agent: Saved) -> dict[str, dict[str, object]]:
+    """What a user may replace by assigning to the exploration or to an optimizer."""
+    return {
+        "exploration": {name: one for name, one in vars(agent.exploration).items() if name[0] != "_"},
+        "schedules": {name: schedule_of(optimizer) for name, optimizer in tracking.optimizers(agent).items()},
+    }
+
+
 def _changeable(agent: Saved) -> State:
     """What a user may have changed since the constructor ran, other than the values of variables."""
     plain = {name: one for name, one in vars(agent).items() if isinstance(one, numbers.Real | str | np.bool_ | Linear)}
     plain.pop("stop_training")
-    schedules = {name: schedule_of(optimizer) for name, optimizer in tracking.optimizers(agent).items()}
+    replaced = {
+        kind: {name: describe(one) for name, one in group.items() if one is not agent.made_from.initial[kind].get(name)}
+        for kind, group in parameters(agent).items()
+    }
     networks = tracking.networks(agent)
     return {
         "attributes": {name: describe(one) if isinstance(one, Linear) else one for name, one in plain.items()},
-        "exploration": {name: describe(one) for name, one in vars(agent.exploration).items() if name[0] != "_"},
-        "schedules": {name: describe(one) for name, one in schedules.items() if one and type(one) is not ClockSchedule},
+        **replaced,
         "frozen_layers": [[key for key, one in layers_by_weights(n).items() if not one.trainable] for n in networks],
         "trainable": [[weight.trainable for weight in network.weights] for network in networks],
     }
