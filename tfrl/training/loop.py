@@ -1,6 +1,7 @@
 """The loop that joins the parts: a source's rows go to the memory, its plans to the learner, weights to the actor."""
 
 import contextlib
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -48,9 +49,11 @@ def _deferring_interrupt() -> Iterator[list[int]]:
 
 
 class Loop:
-    """Args:
-    random: what the actor explores with and the memory draws with, in turn.
-    overlap: whether a heavy policy's blocks may run while the source steps.
+    """Holds the parts, and the counts that belong to none of them.
+
+    Args:
+        random: what the actor explores with and the memory draws with, in turn.
+        overlap: whether a heavy policy's blocks may run while the source steps.
     """
 
     def __init__(
@@ -98,8 +101,8 @@ class Loop:
                     finished += (ended := source.pop_episodes(rows))
                     self.episodes += len(ended)
                     steps, episodes = self._learn_if_due(listeners, self._overlap)
-                    for episode in ended:
-                        self._tell(listeners.episode_end, episode)
+                    if ended and listeners.episode_end:
+                        self._tell(listeners.episode_end, *zip(ended))
         return finished
 
     def _learn_if_due(self, listeners: Listeners, overlap: bool) -> Room:
@@ -109,7 +112,7 @@ class Loop:
             return room
         learner.wait()
         if listeners.block_begin and memory.will_update():
-            self._tell(listeners.block_begin, learner.updates, {})
+            self._tell(listeners.block_begin, (learner.updates, {}))
         self.trace()
         plan = memory.plan(self._random, learner.updates)
         if plan.updates and overlap and actor.runner.heavy:
@@ -120,16 +123,15 @@ class Loop:
             actor.follow(learner.run(plan, memory.steps))
         if listeners.block_end and plan.updates:
             learner.wait()
-            self._tell(listeners.block_end, learner.updates, learner.latest)
+            self._tell(listeners.block_end, (learner.updates, learner.latest))
         return memory.room()
 
-    def _tell(self, listeners: Sequence[Callable[..., None]], *news: object) -> None:
-        if listeners:
-            self.learner.wait()
-            self.source.lend()
-            for listener in listeners:
-                listener(*news)
-            self._resume()
+    def _tell(self, listeners: Sequence[Callable[..., None]], *events: tuple[object, ...]) -> None:
+        self.learner.wait()
+        self.source.lend()
+        for arguments, listener in itertools.product(events, listeners):
+            listener(*arguments)
+        self._resume()
 
     def _resume(self) -> None:
         """Others have had the environment and the weights."""
