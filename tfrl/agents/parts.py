@@ -1,6 +1,7 @@
 """What an algorithm is assembled from: networks, targets, optimizers and the policy."""
 
 import dataclasses
+import functools
 import os
 import secrets
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import tensorflow as tf
 
 from tfrl.compiled.adam import PackedAdam
 from tfrl.compiled.clock import Clock, ClockSchedule, RandomStream
-from tfrl.compiled.optimizers import innermost
+from tfrl.compiled.optimizers import copied, innermost
 from tfrl.errors import UsageError
 from tfrl.math.schedules import Linear, Rate
 from tfrl.memory.batch import Batch
@@ -77,9 +78,7 @@ class Parts:
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer
         self._optimized: list[tuple[keras.Optimizer, list[keras.Variable]]] = []
-        self._optimizer_config = (
-            None if optimizer is None else keras.optimizers.serialize(keras.optimizers.get(optimizer))
-        )
+        self._copy_optimizer = None if optimizer is None else functools.partial(copied, optimizer)
         self.encoder = Encoder(
             self.observations,
             self.settings.preprocess,
@@ -195,8 +194,8 @@ class Parts:
             optimizer = keras.optimizers.get(given)
         elif self._given_optimizer is not None:
             optimizer, self._given_optimizer = keras.optimizers.get(self._given_optimizer), None
-        elif self._optimizer_config is not None and (learning_rate is None or current):
-            optimizer = keras.optimizers.deserialize(self._optimizer_config)
+        elif self._copy_optimizer and (learning_rate is None or current):
+            optimizer = self._copy_optimizer()
             if learning_rate is not None:
                 optimizer.learning_rate = rate
         else:

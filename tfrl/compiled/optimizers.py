@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
+from tfrl.errors import UsageError
+
 
 class OptimizerGroup:
     """Reads as its first member. Setting `learning_rate` moves every member's, in proportion."""
@@ -49,6 +51,17 @@ class Scaled(Schedule):
 
     def get_config(self) -> dict[str, Any]:
         return {"schedule": keras.saving.serialize_keras_object(self.schedule), "ratio": self.ratio}
+
+
+def copied(optimizer: keras.Optimizer | str) -> keras.Optimizer:
+    """A new one with the same configuration."""
+    try:
+        return keras.optimizers.deserialize(keras.optimizers.serialize(keras.optimizers.get(optimizer)))
+    except (NotImplementedError, TypeError) as error:
+        raise UsageError(
+            f"This agent needs several optimizers, and cannot copy the one given: {error} Register it and its "
+            "schedule with Keras, with get_config; or pass actor_optimizer and critic_optimizer."
+        ) from error
 
 
 def innermost(optimizer: keras.Optimizer) -> keras.Optimizer:
