@@ -81,7 +81,7 @@ class AgentSettings(Checked):
             implied["value_bins"] = None
         if not isinstance(values.get("learning_rate", 0), numbers.Real):
             implied["learning_rate_decay"] = None
-        if all(values.get(name, getattr(cls, name)) is False for name in _SWITCHED_OFF):
+        if values.get("revision") == 1 or all(values.get(name, getattr(cls, name)) is False for name in _SWITCHED_OFF):
             implied = TEXTBOOK | cls.textbook
         return {name: value for name, value in implied.items() if name in declared} | dict(values)
 
