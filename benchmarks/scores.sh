@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the score tables of docs/results.md. Run again, it continues. Extra arguments go to each sweep.
+# Makes the defaults' score table in docs/results.md. Run again, it continues. Extra arguments go to each sweep.
 # A run ends at its budget, or once fresh episodes confirm a score that is well past the target.
 set -u
 out=${OUT:-runs/scores}
