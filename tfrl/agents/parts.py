@@ -246,13 +246,9 @@ def _grouped(trained: Sequence[Trained], frozen_too: bool) -> list[list[keras.Va
     seen: set[int] = set()
     groups = []
     for one in trained:
-        own = (
-            [one]
-            if not isinstance(one, keras.Layer)
-            else learnable_variables(one)
-            if frozen_too
-            else one.trainable_variables
-        )
+        own = [one]
+        if isinstance(one, keras.Layer):
+            own = learnable_variables(one) if frozen_too else one.trainable_variables
         groups.append([variable for variable in own if id(variable) not in seen])
         seen.update(map(id, groups[-1]))
     return [group for group in groups if group]

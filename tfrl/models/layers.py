@@ -8,9 +8,9 @@ def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     found = {id(layer): layer}
     for one in (waiting := [layer]):
         for value in vars(one).values():
-            members = (
-                value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-            )
+            members = value if isinstance(value, list | tuple) else [value]
+            if isinstance(value, dict):
+                members = list(value.values())
             fresh = {id(member): member for member in members if isinstance(member, keras.Layer)}
             waiting += [member for key, member in fresh.items() if key not in found]
             found |= fresh

@@ -15,10 +15,8 @@ import filelock
 from tfrl.errors import UsageError
 from tfrl.runs.config import RunConfig
 from tfrl.runs.metrics import read_metrics
-from tfrl.saving.files import is_empty, write_text
+from tfrl.saving.files import CHECKPOINT_FILE, is_empty, write_text
 from tfrl.saving.info import info_path, read_info, require_replaceable
-
-CHECKPOINT_FILE = "agent.zip"
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ import tfrl
 from tfrl.agents.agent import Agent
 from tfrl.errors import UsageError
 from tfrl.runs.callbacks import use_best_policy
-from tfrl.runs.folder import CHECKPOINT_FILE, RunFolder
+from tfrl.runs.folder import RunFolder
 from tfrl.saving.exported import ExportedPolicy
-from tfrl.saving.files import scratch_folder
+from tfrl.saving.files import CHECKPOINT_FILE, scratch_folder
 from tfrl.saving.info import info_path, install_export, read_info
 
 

@@ -20,12 +20,11 @@ from tfrl.models.layers import layers_by_weights
 from tfrl.models.policy import Policy
 from tfrl.saving import archive, tracking
 from tfrl.saving.arguments import Arguments, describe, rebuild
+from tfrl.saving.files import CHECKPOINT_FILE
 from tfrl.saving.upgrade import FORMAT_VERSION, upgraded
 from tfrl.spaces.rows import State
 from tfrl.training.exploration import Exploration
 from tfrl.training.loop import Loop
-
-FILE_NAME = "agent.zip"
 
 
 class Saved(Protocol):
@@ -113,11 +112,11 @@ def save(agent: Saved, path: str | os.PathLike[str]) -> None:
         raise UsageError(f"A checkpoint is a folder, and {folder} is a file. Choose another path.")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
-        write(agent, folder / FILE_NAME)
+        write(agent, folder / CHECKPOINT_FILE)
 
 
 def find(path: str | os.PathLike[str]) -> Path:
-    for file in (Path(path, FILE_NAME), Path(path, "checkpoint", FILE_NAME)):
+    for file in (Path(path, CHECKPOINT_FILE), Path(path, "checkpoint", CHECKPOINT_FILE)):
         if file.is_file():
             return file
     raise CheckpointError(f"No checkpoint at {path}. Give a run's folder, or the path that was passed to save.")

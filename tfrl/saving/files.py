@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+CHECKPOINT_FILE = "agent.zip"  # Here, since runs look for it before TensorFlow is imported.
+
 _SCRATCH_PREFIX = ".partial-"
 
 
