@@ -101,6 +101,26 @@ class Gauge(gymnasium.Env):
         return self.reading.copy(), self.pay * (action == self.side), True, False, {}
 
 
+class Recall(gymnasium.Env):
+    """Three steps. The first shows a sign, and the last pays 1 for giving it back."""
+
+    observation_space = spaces.Box(-1, 2, (2,), np.float32)
+
+    def __init__(self, action_space=None):
+        self.action_space = action_space or spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.sign = 0, 2 * int(self.np_random.integers(2)) - 1
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        right = self.time == 3 and (np.sum(action) > 0) == (self.sign > 0)
+        info = {"is_success": right, "cost": 2.0 + self.sign} if self.time == 3 else {"cost": 100.0}
+        return np.float32([0, min(self.time, 2)]), float(right), self.time == 3, False, info
+
+
 class Trap(gymnasium.Env):
     """Two steps. Action 1 pays 5 at the first, and is illegal at the second, where action 0 pays 1."""
 
@@ -151,6 +171,7 @@ class Worker(Chain):
 
 
 gymnasium.register("Chain-v0", Chain)
+gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Gauge-v0", Gauge)
 gymnasium.register("Worker-v0", Worker)
 gymnasium.register("Remote-v0", lambda **connection: Chain())

@@ -94,6 +94,10 @@ WRAPPER = Kind(
     lambda value: _require(isinstance(value, str | dict), value),
 )
 LAYER = Kind("a Keras layer or its configuration", lambda value: _require(is_keras_object(value), value))
+CELL = Kind(
+    "gru, lstm, a Keras cell or its configuration",
+    lambda value: value if is_keras_object(value) else choice("gru", "lstm").convert(value),
+)
 INITIALIZER = Kind(
     "a Keras initializer, its name or its configuration",
     lambda value: value if is_keras_object(value) else TEXT.convert(value),

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tfrl.errors import UsageError
 from tfrl.fields import (
+    CELL,
     CONVOLUTION,
     COUNT,
     FRACTION,
@@ -15,6 +16,7 @@ from tfrl.fields import (
     NATURAL,
     SIZE,
     SWITCH,
+    TEXT,
     Checked,
     choice,
     number,
@@ -44,6 +46,7 @@ REVISION_1: dict[str, Any] = TEXTBOOK | {"policy_delay": 1, "revision": 1}
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Checked):
     textbook: ClassVar[dict[str, Any]] = {}  # What this algorithm adds to `TEXTBOOK`.
+    with_memory: ClassVar[dict[str, Any]] = {}  # Its other defaults for a recurrent policy.
 
     seed: int | None = setting(
         None, optional(number(0, 2**63 - 1, whole=True)), "fixes every random draw; none picks one"
@@ -70,9 +73,24 @@ class AgentSettings(Checked):
     normalize_rewards: bool = setting(True, SWITCH, "learns values in units of the return's running size")
     normalize_layers: bool = setting(False, SWITCH, "RMS norm in the dense layers, and weights of length 1")
     reward_transform: str = setting("raw", choice("raw", "clip", "sqrt"), "what is learned from; scores stay raw")
+    recurrent_units: int | None = setting(None, optional(COUNT), "gives the policy a memory of this width")
+    recurrent_cell: Any = setting("gru", CELL, "gru, lstm, or a Keras cell, which has a width of its own")
+    sequence_steps: int = setting(16, COUNT, "with memory, how many steps back a gradient reaches")
+    log_info: tuple[str, ...] = setting((), sequence(TEXT), "keys of an episode's last info, logged as mean_KEY")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
     revision: int = setting(2, number(1, 2, whole=True), "of the details that have no setting; stored runs keep theirs")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if taken := {"return", "length", "final_reward", "value"} & set(self.log_info):
+            raise UsageError(f"log_info cannot take {min(taken)!r}, whose mean_ name is tfrl's own. Rename that key.")
+        if self.recurrent_cell == "lstm" and not self.recurrent_units:
+            raise UsageError("recurrent_cell='lstm' needs its width. Set recurrent_units, to 64 for example.")
+
+    @property
+    def is_recurrent(self) -> bool:
+        return bool(self.recurrent_units) or not isinstance(self.recurrent_cell, str)
 
     @classmethod
     def with_implied(cls, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,11 +101,17 @@ class AgentSettings(Checked):
             implied["learning_rate_decay"] = None
         if values.get("revision") == 1 or all(values.get(name, getattr(cls, name)) is False for name in _SWITCHED_OFF):
             implied = TEXTBOOK | cls.textbook
+        has_width = values.get("recurrent_units") not in (None, "none")
+        if has_width or not isinstance(values.get("recurrent_cell", ""), str):
+            implied |= cls.with_memory
         return {name: value for name, value in implied.items() if name in declared} | dict(values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(AgentSettings):
+    # A sequence's rows are much alike, so a batch needs more of them.
+    with_memory: ClassVar[dict[str, Any]] = {"batch_size": 256, "updates_per_step": 0.25}
+
     hidden_units: tuple[int, ...] = (128, 128)
     normalize_layers: bool = True
     value_bins: int | None = setting(
@@ -108,12 +132,16 @@ class OffPolicySettings(AgentSettings):
     updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
     overlap_updates: bool = setting(True, SWITCH, "with a heavy network, steps the environment while a block runs")
     tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
+    burn_in: int = setting(4, NATURAL, "with memory, steps that refresh a stored state before a sequence")
+    hindsight: bool = setting(False, SWITCH, "also learns as if what was reached later had been the goal")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
     priority_exponent: float = setting(0.6, FRACTION, "0 samples uniformly, 1 in proportion to the error")
     importance_exponent: float = setting(0.5, FRACTION, "1 corrects the sampling bias in full")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.hindsight and self.is_recurrent:
+            raise UsageError("hindsight changes the goals that a memory's stored states depend on. Use one of the two.")
         if self.value_bins and not self.normalize_rewards:
             raise UsageError("value_bins needs normalize_rewards, which puts the returns in their range.")
         if self.replay_capacity and self.replay_capacity < self.train_every:
@@ -220,6 +248,7 @@ class PPOSettings(RolloutSettings):
     max_gradient_norm: float | None = 0.5
     gae_lambda: float = setting(0.95, FRACTION, "0 trusts the critic, 1 the rewards")
     clip_range: float = setting(0.2, SIZE, "how far the probability ratio may move from 1")
+    target_kl: float | None = setting(None, optional(SIZE), "a rollout's updates end once approx_kl is 1.5 times this")
 
 
 ALGORITHMS: dict[str, type[AgentSettings]] = {

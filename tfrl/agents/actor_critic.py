@@ -50,7 +50,7 @@ class ActorCritic(OffPolicyAgent):
         self.critic = self.make_network(
             1, critic, name="critic", with_actions=True, copies=self.critics, bins=self.value_bins
         )
-        self.value_head = ValueHead(self.critic)
+        self.value_head = ValueHead(self.critic, self.log)
         self.target_critic = TargetNetwork(self.critic)
         self.actor_optimizer = self.make_optimizer(self.actor, given=actor_optimizer)
         self.critic_optimizer = self.make_optimizer(

@@ -1,6 +1,7 @@
 """What every agent can do: the verbs that users call."""
 
 import abc
+import functools
 import math
 import os
 import threading
@@ -26,9 +27,10 @@ from tfrl.errors import UsageError
 from tfrl.fields import COUNT, NATURAL, checked, choice, optional
 from tfrl.memory.base import Memory
 from tfrl.memory.batch import Batch
-from tfrl.saving import checkpoint, export, tracking
+from tfrl.models.heads import StochasticHead
+from tfrl.saving import checkpoint, export, info, tracking
 from tfrl.spaces.observations import Raw
-from tfrl.spaces.reader import Reader, mask_leaf
+from tfrl.spaces.reader import Reader, mask_leaf, read_state
 from tfrl.spaces.rows import Room, State
 from tfrl.training import epochs, evaluation
 from tfrl.training.actor import Actor
@@ -72,11 +74,10 @@ class Agent(Parts, metaclass=Construction):
             getattr(settings, "learning_starts", 0) if self.actions.continuous and self.actions.bounded else 0
         )
         warm_up = WarmUp(random_steps, getattr(settings, "warm_up_hold", 1), self.actions.size)
-        hooks = Hooks(
-            self._update_on_drawn, self._assess_drawn, tracking.networks(self), list(tracking.optimizers(self).values())
-        )
+        networks, optimizers = tracking.networks(self), list(tracking.optimizers(self).values())
+        hooks = Hooks(self._update_on_drawn, self._assess_drawn, networks, optimizers, self.has_updated_enough)
         self.trainer = Loop(
-            (Source(self._reader, seed), OwnLoop(self._reader)),
+            (Source(self._reader, seed, settings.log_info), OwnLoop(self._reader)),
             self._memory,
             Learner(hooks, settings),
             Actor(self.policy, self.exploration, warm_up, random, settings),
@@ -124,6 +125,10 @@ class Agent(Parts, metaclass=Construction):
     @abc.abstractmethod
     def train_step(self, batch: Batch) -> Mapping[str, tf.Tensor]:
         """One update. Returns what to log, by name. It runs compiled."""
+
+    def has_updated_enough(self, logs: Mapping[str, tf.Tensor]) -> tf.Tensor | bool:
+        """Given an update's logs, whether to skip the rest of its block. It runs compiled."""
+        return False
 
     @abc.abstractmethod
     def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
@@ -185,37 +190,66 @@ class Agent(Parts, metaclass=Construction):
             self.trainer.attach(env)
             return epochs.fit(self.trainer, self, length, epoch, callbacks, verbose)
 
-    def evaluate(
-        self, env: Env, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
-    ) -> evaluation.Evaluation:
-        """Plays whole episodes greedily, episode i from `seed + i`. Training is not affected.
+    @property
+    def can_sample(self) -> bool:
+        return isinstance(self.policy.head, StochasticHead)
 
-        An episode is cut at `max_steps`: by default the environment's time limit, or 10,000 if it has none.
+    def evaluate(
+        self,
+        env: Env,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        sample: bool = False,
+    ) -> evaluation.Evaluation:
+        """Plays whole episodes, episode i from `seed + i`. Training is not affected.
+
+        Args:
+            max_steps: cuts an episode. By default the environment's time limit, or 10,000 if it has none.
+            sample: draws a stochastic policy's actions, in place of taking the likeliest.
         """
         self.require_own_process()
+        if sample and not self.can_sample:
+            raise UsageError(f"{type(self).__name__}'s policy has no distribution to sample. Evaluate it greedily.")
         self.trainer.learner.join()
         self.trainer.actor.follow()
-        greedy = self.trainer.actor.greedy
-        result = evaluation.evaluate(greedy, env, self._reader, self.env_info, episodes, seed, max_steps)
-        if max_steps is None and normalizers.same_task(describe_env(env), self.env_info):
+        player = functools.partial(self.trainer.actor.player, sample)
+        result = evaluation.evaluate(
+            player, env, self._reader, self.env_info, episodes, seed, max_steps, self.settings.log_info
+        )
+        if max_steps is None and not sample and normalizers.same_task(describe_env(env), self.env_info):
             self._last_score = self._policy_checksum(), result.mean_return
         return result
 
-    def predict(self, observations: Raw, action_mask: Raw = None) -> np.ndarray:
-        """Greedy actions for a batch of raw observations.
+    def predict(self, observations: Raw, action_mask: Raw = None, *, state: Raw = None) -> Raw:
+        """Greedy actions for a batch of raw observations. With memory: `(actions, next_state)`.
 
-        A Dict or Tuple batch is nested like the space with batched leaves, or is a list of observations.
+        Args:
+            observations: of a Dict or Tuple, nested like the space with batched leaves, or a list of observations.
+            state: what the previous call gave, with zeros in the rows that begin an episode; None if all do.
         """
+        size = self.policy.state_size
+        if size and state is None and getattr(action_mask, "shape", ())[1:] == (size,):  # No mask is so wide.
+            state, action_mask = action_mask, None
         observed = self._reader.batch(observations, action_mask, nested=not isinstance(observations, list))
-        if not len(observed.leaves[0]):
-            return np.empty((0, *self.actions.space.shape), self.actions.space.dtype)
-        return self.trainer.act(observed, explore=False)
+        count = len(observed.leaves[0])
+        state = read_state(state, count, size)
+        if count:
+            actions, _, state = self.trainer.predict(observed, state)
+        else:
+            actions = self.actions.any_legal(0, None)
+        return (self.actions.batched(actions), state) if size else self.actions.batched(actions)
 
     def act(self, observation: Raw, explore: bool = False, *, action_mask: Raw = None) -> Raw:
-        """The action for one raw observation: greedy, or as in training."""
+        """The action for one raw observation: greedy, or as in training. With memory, it carries the state on."""
         observed = self._reader.one(observation, action_mask)
         self.trainer.own_loop.acted_on = observation, observed
-        return self.trainer.act(observed, explore)[0]
+        return self.actions.each(self.trainer.act(observed, explore))[0]
+
+    def reset_state(self) -> None:
+        """Tells `act` that an episode begins. `observe` does that by itself."""
+        self.trainer.own_loop.forget()
 
     def observe(
         self,
@@ -266,17 +300,17 @@ class Agent(Parts, metaclass=Construction):
         checkpoint.save(self, path)
 
     def export(self, path: PathLike, format: str | None = None, **facts: Any) -> None:
-        """Writes the policy alone to exactly `path`: a SavedModel, or a LiteRT file if it ends in .tflite.
+        """Writes the policy alone to exactly `path`: a SavedModel, unless that ends in .tflite or .onnx.
 
         `facts` are added to its policy.json. `mean_return` is the last evaluation's on the task that it
         names, if the policy is the same.
         """
         self.trainer.learner.join()
-        format = format or ("litert" if os.fspath(path).endswith(".tflite") else "savedmodel")
+        format = checked("format", format or info.format_of(Path(path)), choice(*info.SUFFIXES))
         checksum, score = self._last_score or (None, None)
         known = {"algorithm": type(self).__name__.lower(), **self.env_info, "steps": self.steps}
         known["mean_return"] = score if checksum == self._policy_checksum() else None
-        format = checked("format", format, choice("savedmodel", "litert"))
+        known["log_info"] = list(self.settings.log_info)
         masked = self._memory.masked and mask_leaf(self.observations, self.actions) is None
         export.export(
             self.policy, path, format=format, masked=masked, facts=normalizers.without_absorbed(known | facts)

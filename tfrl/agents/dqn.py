@@ -19,7 +19,7 @@ from tfrl.training.exploration import EpsilonGreedy
 
 
 class DQN(OffPolicyAgent):
-    """Learns the value of each Discrete action, and takes the best one.
+    """Learns the value of each Discrete action, or combination of a MultiDiscrete's, and takes the best one.
 
     Args:
         q_network: maps encoded observations to [batch, actions].
@@ -48,7 +48,7 @@ class DQN(OffPolicyAgent):
         last = Dueling(bins) if dueling is not False and q_network is None else None
         units = head.units + (last is not None)
         self.q_network = self.make_network(units, q_network, name="q_network", last=last, values=True, bins=bins)
-        self.value_head = ValueHead(self.q_network)
+        self.value_head = ValueHead(self.q_network, self.log)
         lagging = self.settings.target_update != "none"
         self.target_network = TargetNetwork(self.q_network) if lagging else self.q_network
         self.optimizer = self.make_optimizer(self.q_network)

@@ -10,6 +10,7 @@ from tfrl.agents.agent import Agent
 from tfrl.errors import UsageError
 from tfrl.memory.batch import Batch
 from tfrl.memory.replay import Replay
+from tfrl.models.heads import Greedy
 from tfrl.models.targets import TargetNetwork
 from tfrl.saving.tracking import components
 from tfrl.settings import OffPolicySettings
@@ -24,7 +25,7 @@ class OffPolicyAgent(Agent):
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
-        self.replay = self._memory = Replay(self._intake, self.actions, self.clock, self.settings)
+        self.replay = self._memory = Replay(self._layout, self.settings)
         self.priorities = self.replay.priorities
 
     def update_targets(self) -> None:
@@ -37,10 +38,16 @@ class OffPolicyAgent(Agent):
         """TD errors, [batch] or [batch, critics]. Prioritized replay samples by their size."""
         raise UsageError(f"prioritized=True needs {type(self).__name__} to define compute_errors(batch).")
 
+    def _for_hooks(self, batch: Batch) -> Batch:
+        if isinstance(head := self.policy.head, Greedy):
+            masks = {name: head.legal(getattr(batch, name)) for name in ("action_masks", "next_action_masks")}
+            batch = batch._replace(actions=head.indices(batch.actions), **masks)
+        return self._encoded(batch)
+
     def _assess_drawn(self, batch: Batch) -> tf.Tensor:
-        return self.compute_errors(self._encoded(batch)) / self.value_scale
+        return self.compute_errors(self._for_hooks(batch)) / self.value_scale
 
     def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
-        logs = self.train_step(self._encoded(batch))
+        logs = self._logged(self.train_step, self._for_hooks(batch))
         self.update_targets()
         return logs

@@ -36,8 +36,10 @@ class OnPolicyAgent(Agent):
     ) -> None:
         super().__init__(observation_space, action_space, **settings)
         self.head = stochastic_head(self.actions, self.settings.distribution)
-        last = AppendLogDeviation() if self.actions.continuous else None
+        deviations = self.head.units - self.head.noise_size
+        last = AppendLogDeviation(deviations) if deviations else None
         self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last, values=False)
+        self._update.teacher = self.actor
         if actor is None and not self.settings.normalize_layers:
             # A policy that starts out near uniform explores evenly (Andrychowicz et al., 2021).
             kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][-1].kernel
@@ -45,7 +47,7 @@ class OnPolicyAgent(Agent):
         self.policy = self.make_policy(self.actor, self.head)
         self.exploration = PolicySampling(self.head)
         kind = WholeEpisodes if isinstance(self.settings, EpisodeSettings) else Rollouts
-        self._memory = kind(self._intake, self.actions, self.clock, self.settings)
+        self._memory = kind(self._layout, self.settings)
 
     def action_distribution(self, batch: Batch, training: bool = False) -> Distribution:
         """The policy's TensorFlow Probability distribution at `batch.observations`, masks applied."""
@@ -63,4 +65,4 @@ class OnPolicyAgent(Agent):
         return self.prepare_batch(self._encoded(batch))
 
     def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
-        return self.train_step(batch)
+        return self._logged(self.train_step, batch)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -17,23 +17,39 @@ from tfrl.compiled.clock import Clock, ClockSchedule, RandomStream
 from tfrl.compiled.optimizers import copied, innermost
 from tfrl.errors import UsageError
 from tfrl.math.schedules import Linear, Rate
+from tfrl.memory.base import Layout
 from tfrl.memory.batch import Batch
 from tfrl.memory.intake import Intake
-from tfrl.models.encoder import Encoder
+from tfrl.models.encoder import Encoded, Encoder
 from tfrl.models.heads import Greedy, Head
 from tfrl.models.layers import learnable_variables, sublayers
 from tfrl.models.networks import NetworkBuilder, check_network, ending_in, side_by_side
 from tfrl.models.policy import Policy
+from tfrl.models.recurrence import Recurrence
 from tfrl.models.values import Values
 from tfrl.saving.arguments import Arguments, rebuild
 from tfrl.settings import AgentSettings
-from tfrl.spaces.actions import ActionLayout
+from tfrl.spaces.actions import action_layout
 from tfrl.spaces.observations import ObservationLayout
 from tfrl.training.exploration import Exploration
 
 Trained: TypeAlias = keras.Layer | keras.Variable
 # The process that made the first agent. TensorFlow's threads do not survive a fork.
 _home: list[int] = []
+
+
+@dataclasses.dataclass
+class _Update:
+    """What an update's hooks share. As attributes of the agent, these would be saved."""
+
+    teacher: keras.Model | None = None  # The network whose losses train the memory.
+    taught: bool = False
+    logs: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    graph: object = None  # The one that `logs` must belong to.
+
+
+def _current_graph() -> object:
+    return None if tf.executing_eagerly() else tf.constant(0).graph
 
 
 class Parts:
@@ -72,7 +88,7 @@ class Parts:
         self.observation_space, self.action_space = observation_space, action_space
         self.observations, self.actions = (
             ObservationLayout(observation_space),
-            ActionLayout(action_space, self.settings.revision),
+            action_layout(action_space, self.settings.revision),
         )
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
@@ -88,9 +104,15 @@ class Parts:
         )
         scaled = self.settings.normalize_rewards and self.settings.revision > 1
         self._value_scale = keras.Variable(1.0, dtype="float32", trainable=False, autocast=False) if scaled else None
-        self._intake = Intake(self.encoder, self.settings, self._value_scale)
         self.clock = Clock()
         self.random = RandomStream(self.make_seed())
+        self.recurrence = None
+        if self.settings.is_recurrent:
+            features = self._builder.features(self.encoder.example())
+            self.recurrence = Recurrence(features, self._builder.cell(), self.actions)
+        self._update = _Update()
+        intake = Intake(self.encoder, self.settings, self._value_scale)
+        self._layout = Layout(intake, self.actions, self.clock, self.recurrence.size if self.recurrence else 0)
 
     def __getattr__(self, name: str) -> Any:
         """Settings read as attributes: `agent.gamma`."""
@@ -118,10 +140,38 @@ class Parts:
             if innermost(optimizer).use_ema and int(innermost(optimizer).iterations):
                 optimizer.finalize_variable_values(variables)
 
+    def _example(self) -> Encoded:
+        """A batch of what the networks take."""
+        example = self.encoder.example()
+        return example if self.recurrence is None else self.recurrence.step(example)[0]
+
     def _encoded(self, batch: Batch) -> Batch:
-        stored: list[Any] = [batch.observations, batch.next_observations]  # Lists of leaves.
-        before, after = map(self.encoder.encode, stored)
+        if self.recurrence is not None and batch.sequences is not None:
+            before, after = self.recurrence.recall(self.encoder, batch.sequences, getattr(self.settings, "burn_in", 0))
+        else:
+            stored: list[Any] = [batch.observations, batch.next_observations]  # Lists of leaves.
+            before, after = map(self.encoder.encode, stored)
         return batch._replace(observations=before, next_observations=after)
+
+    def log(self, **values: tf.Tensor) -> None:
+        """From a hook, adds the means of `values` to the update's logs. It has no effect inside a branch or a loop."""
+        if self._update.graph is _current_graph():
+            self._update.logs |= values
+
+    def _logged(self, train_step: Callable[[Batch], Any], batch: Batch) -> Any:
+        update = self._update
+        update.logs, update.graph, update.taught = {}, _current_graph(), False
+        logs = train_step(batch)
+        if self.recurrence is not None and not update.taught:
+            raise UsageError(
+                "With memory, train_step must train its value network, or on-policy its actor, by self.minimize: "
+                "that trains the memory too."
+            )
+        return {**update.logs, **logs} if isinstance(logs, Mapping) and logs else logs
+
+    def _with_memory(self, trained: Sequence[Trained]) -> Sequence[Trained]:
+        teaches = self.recurrence is not None and any(one is self._update.teacher for one in trained)
+        return [*trained, self.recurrence] if teaches else trained
 
     @property
     def value_scale(self) -> tf.Tensor | float:
@@ -154,7 +204,7 @@ class Parts:
                 there is one, or the same number for each Discrete action, or `with_actions`.
             bins: the built-in network gives each value as that many logits, for a `ValueHead` to train.
         """
-        example = self.encoder.example()
+        example = self._example()
         if with_actions:
             example = [example, tf.zeros([2, self.actions.size])]
         if values is None:
@@ -169,18 +219,20 @@ class Parts:
             networks = [given, *(self._builder.twin(given, example) for _ in range(copies - 1))]
         network = networks[0] if copies == 1 else side_by_side(networks, example, name)
         if values and self._value_scale is not None:
-            return ending_in(Values(bins, self._value_scale), network, example, inline=network is not given)
-        if given is not None and network(example, training=False).dtype != tf.float32:
-            return ending_in(keras.layers.Activation("linear", dtype="float32"), network, example, inline=False)
+            network = ending_in(Values(bins, self._value_scale), network, example, inline=network is not given)
+        elif given is not None and network(example, training=False).dtype != tf.float32:
+            network = ending_in(keras.layers.Activation("linear", dtype="float32"), network, example, inline=False)
+        if values and self._update.teacher is None:
+            self._update.teacher = network
         return network
 
     def make_policy(self, network: keras.Model, head: Head) -> Policy:
         """The model that acts and is exported: the encoder, then `network`, then `head`."""
-        check_network(network, self.encoder.example(), [head.units], "The policy's network")
+        check_network(network, self._example(), [head.units], "The policy's network")
         for layer in sublayers(network):
             if isinstance(layer, Values) and not isinstance(head, Greedy):
                 layer.scaled = False  # They are logits or actions after all.
-        return Policy(self.encoder, network, head)
+        return Policy(self.encoder, network, head, self.recurrence)
 
     def make_optimizer(
         self, *trained: Trained, learning_rate: Rate | None = None, given: keras.Optimizer | str | None = None
@@ -207,6 +259,7 @@ class Parts:
             )
         if optimizer.built:
             raise UsageError(f"The optimizer {optimizer.name!r} already trains other variables. Pass a new one.")
+        trained = self._with_memory(trained)  # type: ignore[assignment]
         layers = [layer for one in trained if isinstance(one, keras.Layer) for layer in sublayers(one)]
         if any(layer.compute_dtype == "float16" for layer in layers) and not hasattr(optimizer, "inner_optimizer"):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)  # As `keras.Model.compile` does.
@@ -220,12 +273,14 @@ class Parts:
         self, compute_loss: Callable[[Batch], tf.Tensor], batch: Batch, optimizer: keras.Optimizer, *trained: Trained
     ) -> tf.Tensor:
         """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
-        groups = _grouped(trained, frozen_too=False)
+        everything = self._with_memory(trained)
+        self._update.taught |= (teaches := everything is not trained)
+        groups = _grouped(everything, frozen_too=False)
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([variable.value for variable in variables])
-            loss = tf.reduce_mean(compute_loss(batch))
-            terms = [term for one in trained for term in getattr(one, "losses", ())]
+            loss = tf.reduce_mean(compute_loss(self._encoded(batch) if teaches else batch))
+            terms = [term for one in everything for term in getattr(one, "losses", ())]
             loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms)
             scaled = optimizer.scale_loss(loss)
         if not variables:  # All is frozen.

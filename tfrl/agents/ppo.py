@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -7,7 +8,8 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.on_policy import OnPolicyAgent
-from tfrl.math.losses import as_targets, clipped_surrogate, standardized
+from tfrl.errors import UsageError
+from tfrl.math.losses import as_targets, clipped_surrogate, explained_variance, standardized
 from tfrl.math.returns import generalized_advantages
 from tfrl.memory.batch import Batch
 from tfrl.models.encoder import Encoded
@@ -53,27 +55,43 @@ class PPO(OnPolicyAgent):
 
     def prepare_batch(self, batch: Batch) -> Batch:
         returns = as_targets(self.compute_targets(batch), batch.rewards)
+        values = self.compute_values(batch.observations)
         return batch._replace(
             returns=returns,
-            advantages=standardized((returns - self.compute_values(batch.observations)) / self.value_scale),
+            values=values,
+            advantages=standardized((returns - values) / self.value_scale),
             log_probs=self.action_distribution(batch).log_prob(batch.actions),
         )
 
     def compute_actor_loss(self, batch: Batch) -> tf.Tensor:
         distribution = self.action_distribution(batch, training=True)
         # The limit keeps a wild ratio from overflowing.
-        ratios = tf.exp(tf.minimum(distribution.log_prob(batch.actions) - batch.log_probs, 20.0))
+        log_ratios = tf.minimum(distribution.log_prob(batch.actions) - batch.log_probs, 20.0)
+        ratios, entropy = tf.exp(log_ratios), distribution.entropy()
+        clipped = tf.abs(ratios - 1) > self.settings.clip_range
+        self.log(approx_kl=ratios - 1 - log_ratios, entropy=entropy, clip_fraction=clipped)
         objective = clipped_surrogate(ratios, batch.advantages, self.settings.clip_range)
         if self.settings.entropy_bonus:
-            objective += self.settings.entropy_bonus * distribution.entropy()
+            objective += self.settings.entropy_bonus * entropy
         return -tf.reduce_mean(objective)
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:
         errors = batch.returns - self.compute_values(batch.observations, training=True)
+        if batch.values is not None:
+            self.log(explained_variance=explained_variance(batch.values, batch.returns))
         return tf.reduce_mean(tf.square(errors / self.value_scale))
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
-        return self.compute_actor_loss(batch) + 0.5 * self.compute_critic_loss(batch)
+        actor_loss, critic_loss = self.compute_actor_loss(batch), self.compute_critic_loss(batch)
+        self.log(actor_loss=actor_loss, critic_loss=critic_loss)
+        return actor_loss + 0.5 * critic_loss
 
     def train_step(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {"loss": self.minimize(self.compute_loss, batch, self.optimizer, self.actor, self.critic)}
+
+    def has_updated_enough(self, logs: Mapping[str, tf.Tensor]) -> tf.Tensor | bool:
+        if self.settings.target_kl is None:
+            return False
+        if "approx_kl" not in logs:
+            raise UsageError("target_kl needs approx_kl. In your own loss, call self.log(approx_kl=...).")
+        return logs["approx_kl"] > 1.5 * self.settings.target_kl

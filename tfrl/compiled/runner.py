@@ -1,9 +1,11 @@
 """Runs a policy for an environment step, at far less than the cost of a TensorFlow call."""
 
+import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,8 +19,10 @@ from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Observed
 
-# Takes the observation's leaves, the noise and any mask. Gives actions for the environment and for storage.
-Call = Callable[[list[np.ndarray]], tuple[np.ndarray, np.ndarray]]
+# Actions for the environments, the same in the networks' terms, and with memory the next state.
+Decision = tuple[np.ndarray, np.ndarray, Any]
+# Takes the observation's leaves, the noise, any state and any mask.
+Call = Callable[[list[np.ndarray]], Decision]
 # Each batch size takes memory for good, so after this many, batches are cut and padded to a few fixed sizes.
 _EXACT_SIZES = 6
 _PADDED_SIZES = (4, 32, 256)
@@ -52,9 +56,11 @@ class Runner:
         self._parts = [part.reshape(one.shape) for part, one in zip(np.split(self._flat, ends[1:]), self.weights)]
         self._read = compile_call(lambda: [flatten(self.weights)], [], jit=False) if self.weights else None
 
-    def __call__(self, observed: Observed, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, observed: Observed, noise: np.ndarray, state: np.ndarray | None = None) -> Decision:
         leaves, masks = observed
-        inputs = [*leaves, noise] if masks is None else [*leaves, noise, masks]
+        inputs = [*leaves, noise] if state is None else [*leaves, noise, state]
+        if masks is not None:
+            inputs.append(masks)
         if call := self._calls.get((len(noise), masks is not None)):
             return call(inputs)
         if len(self._calls) < _EXACT_SIZES and len(noise) <= 16 * _PADDED_SIZES[-1]:
@@ -64,8 +70,8 @@ class Runner:
         for start in range(0, len(noise), size):
             rows = np.minimum(np.arange(start, start + size), len(noise) - 1)
             parts.append(call([array[rows] for array in inputs]))
-        env_actions, actions = (np.concatenate(column)[: len(noise)] for column in zip(*parts))
-        return env_actions, actions
+        joined = [np.concatenate(column)[: len(noise)] for column in zip(*parts) if column[0] is not None]
+        return joined[0], joined[1], None if state is None else joined[2]
 
     def load(self, values: np.ndarray | None = None) -> None:
         """Takes the values of `weights`, end to end; by default the current ones.
@@ -79,21 +85,20 @@ class Runner:
         self._flat[:], self._version = values, self._version + 1
 
     def _specs(self, masked: bool, size: int | None = None) -> list[tf.TensorSpec]:
-        head = self._policy.head
-        masks = [tf.TensorSpec((size, head.actions.mask_size), tf.bool)] if masked else []
-        specs = [*leaf_specs(self._policy.encoder.layout.leaves, size), tf.TensorSpec((size, head.noise_size)), *masks]
+        policy, head = self._policy, self._policy.head
+        specs = [*leaf_specs(policy.encoder.layout.leaves, size), tf.TensorSpec((size, head.noise_size))]
+        specs += [tf.TensorSpec((size, policy.state_size))] if policy.state_size else []
+        specs += [tf.TensorSpec((size, head.actions.mask_size), tf.bool)] if masked else []
         return [tf.TensorSpec(spec.shape, spec.dtype, f"input_{index}") for index, spec in enumerate(specs)]
 
-    def _choose(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _choose(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         policy, count = self._policy, len(self._policy.encoder.layout.leaves)
-        noise, masks = [*inputs[count:], None][:2]
-        if self._variables is None:
-            outputs = policy.outputs(inputs[:count])
-        else:
-            with keras.StatelessScope(list(zip(policy.variables, self._variables))):
-                outputs = policy.outputs(inputs[:count])
-        actions = policy.head.choose(outputs, masks, noise)
-        return policy.to_env(actions), actions
+        noise, *rest = inputs[count:]
+        state = rest.pop(0) if policy.state_size else None
+        held = self._variables and keras.StatelessScope(list(zip(policy.variables, self._variables)))
+        with held or contextlib.nullcontext():
+            _, actions, state = policy.decide(inputs[:count], rest[0] if rest else None, noise, state)
+        return [policy.to_env(actions), actions, *([] if state is None else [state])]
 
     def _call_for(self, size: int, masked: bool) -> Call:
         if (size, masked) not in self._calls:
@@ -103,9 +108,9 @@ class Runner:
     def _in_tensorflow(self, size: int, masked: bool) -> Call:
         traced = None if self._eager else compile_call(self._choose, self._specs(masked, size), self._jit)
 
-        def call(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-            env_actions, actions = traced(inputs) if traced else self._choose(*map(tf.constant, inputs))
-            return env_actions.numpy(), actions.numpy()
+        def call(inputs: list[np.ndarray]) -> Decision:
+            env_actions, actions, *state = traced(inputs) if traced else self._choose(*map(tf.constant, inputs))
+            return env_actions.numpy(), actions.numpy(), state[0].numpy() if state else None
 
         return call
 
@@ -114,7 +119,7 @@ class Runner:
 
         def stateless(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             with keras.StatelessScope(list(zip(self.weights, tensors[len(specs) :]))):
-                return dict(zip(("env", "stored"), self._choose(*tensors[: len(specs)])))
+                return dict(zip(("env", "stored", "state"), self._choose(*tensors[: len(specs)])))
 
         weights = [tf.TensorSpec(weight.shape, name=f"weight_{index}") for index, weight in enumerate(self.weights)]
         return litert.convert(tf.function(stateless, autograph=False).get_concrete_function(*specs, *weights))
@@ -132,10 +137,11 @@ class Runner:
             return None
         interpreter, indices = fixed.interpreter, [fixed.inputs[name] for name in names]
         set_tensor, invoke, loaded = interpreter.set_tensor, interpreter.invoke, -1
-        get_env, get_stored = (functools.partial(interpreter.get_tensor, fixed.outputs[n]) for n in ("env", "stored"))
+        getters = {name: functools.partial(interpreter.get_tensor, index) for name, index in fixed.outputs.items()}
+        get_env, get_stored, get_state = getters["env"], getters["stored"], getters.get("state")
         places = [(fixed.inputs[f"weight_{index}"], part) for index, part in enumerate(self._parts)]
 
-        def call(inputs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        def call(inputs: list[np.ndarray]) -> Decision:
             nonlocal loaded
             if loaded != self._version:
                 loaded = self._version
@@ -144,6 +150,6 @@ class Runner:
             for index, array in zip(indices, inputs):
                 set_tensor(index, array)
             invoke()
-            return get_env(), get_stored()
+            return get_env(), get_stored(), get_state and get_state()
 
         return call

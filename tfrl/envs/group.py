@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from tfrl.envs.figures import as_number
 from tfrl.errors import UsageError
 from tfrl.spaces.observations import ObservationLayout, Observed, Raw
 from tfrl.spaces.reader import Reader, read_rewards
@@ -48,6 +49,10 @@ class EnvGroup(abc.ABC):
     def step(self, actions: np.ndarray) -> Outcome: ...
 
     @abc.abstractmethod
+    def figures(self, rows: np.ndarray, keys: Sequence[str]) -> list[dict[str, float]]:
+        """Those of `keys` that are in the latest step's info, for each of `rows`."""
+
+    @abc.abstractmethod
     def restart(self, rows: np.ndarray) -> Observed:
         """What the ended environments `rows` see next."""
 
@@ -76,6 +81,15 @@ def _masks(infos: Sequence[Info]) -> list[Raw] | None:
     return [info.get("action_mask") for info in infos] if given else None
 
 
+def _of_one(info: Info, key: str, row: int) -> Raw:
+    """One environment's entry in a vector environment's info, or None."""
+    if f"_{key}" in info and not info[f"_{key}"][row]:
+        return None
+    if isinstance(entry := info[key], dict):
+        return {name: _of_one(entry, name, row) for name in entry if not str(name).startswith("_")}
+    return entry[row]
+
+
 class LocalGroup(EnvGroup):
     """Plain environments in this process. Observations are copied before any reset can overwrite them."""
 
@@ -84,6 +98,7 @@ class LocalGroup(EnvGroup):
         self.envs = envs
         self._retired: dict[int, tuple[Raw, ...]] = {}
         self._last: Sequence[Raw] = ()
+        self._infos: Sequence[Info] = ()
         try:
             inspect.signature(envs[0].unwrapped.reset).bind(seed=None)
         except TypeError:
@@ -99,7 +114,8 @@ class LocalGroup(EnvGroup):
 
     def step(self, actions: np.ndarray) -> Outcome:
         # The copy lets an environment write to its action.
-        sent = actions.copy() if self.reader.actions.shape else actions.tolist()
+        layout = self.reader.actions
+        sent = layout.each(actions.copy()) if layout.shape else actions.tolist()
         if self.count == 1:
             result = self.envs[0].step(sent[0])
             # The commonest step of all, in half the time.
@@ -109,6 +125,7 @@ class LocalGroup(EnvGroup):
                 and isinstance(result[1], float)
                 and isfinite(result[1])
             ):
+                self._infos = result[4:]
                 observed = self.reader.one(result[0], (result[4] or {}).get("action_mask"))
                 return observed, np.array([result[1]]), self.nowhere, self.nowhere
             results = [result]
@@ -116,12 +133,16 @@ class LocalGroup(EnvGroup):
             results = [self._retired.get(row) or env.step(sent[row]) for row, env in enumerate(self.envs)]
         if len(results[0]) != 5:
             raise UsageError(f"The environment's step returned {len(results[0])} values. {_OLD_API}")
-        self._last, rewards, terminated, truncated, infos = zip(*results)
-        observed = self.reader.batch(self._last, _masks(infos))
+        self._last, rewards, terminated, truncated, self._infos = zip(*results)
+        observed = self.reader.batch(self._last, _masks(self._infos))
         if any(terminated) or any(truncated):
             terminations, truncations = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
             return observed, read_rewards(rewards, self.count), terminations, terminations | truncations
         return observed, read_rewards(rewards, self.count), self.nowhere, self.nowhere
+
+    def figures(self, rows: np.ndarray, keys: Sequence[str]) -> list[dict[str, float]]:
+        infos = (self._infos[row] or {} for row in rows.tolist())
+        return [{key: as_number(key, info[key]) for key in keys if key in info} for info in infos]
 
     def restart(self, rows: np.ndarray) -> Observed:
         return self.rewind(rows, [None] * len(rows))
@@ -156,6 +177,7 @@ class VectorGroup(EnvGroup):
         self.rewindable = type(env) is AsyncVectorEnv and not self._resets_anyway
         self._finals_trusted = not hasattr(env.unwrapped, "env_fns")
         self._after_reset: Observed
+        self._info: Info = {}
         self._random_states: list[Start] = [None] * self.count
 
     def _read(self, observations: Raw, info: Info) -> Observed:
@@ -164,8 +186,14 @@ class VectorGroup(EnvGroup):
     def _masks(self, info: Info, rows: Sequence[int]) -> list[Raw] | None:
         if "action_mask" not in info:
             return None
-        given = info.get("_action_mask", ~self.nowhere)
-        return [info["action_mask"][row] if given[row] else None for row in rows]
+        return [_of_one(info, "action_mask", row) for row in rows]
+
+    def figures(self, rows: np.ndarray, keys: Sequence[str]) -> list[dict[str, float]]:
+        info = self._info.get("final_info", self._info) if self.mode == AutoresetMode.SAME_STEP else self._info
+        if not (keys := [key for key in keys if key in info]):
+            return [{} for _ in range(len(rows))]
+        found = ({key: _of_one(info, key, row) for key in keys} for row in rows.tolist())
+        return [{key: as_number(key, value) for key, value in one.items() if value is not None} for one in found]
 
     def reset(self, seed: int) -> Observed:
         self.idle, everywhere = None, self.numbers
@@ -190,8 +218,8 @@ class VectorGroup(EnvGroup):
                 self._random_states[row] = _state(generators[row])
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observations, rewards, terminated, truncated, info = self.env.step(actions.copy())
-        self.idle = None
+        observations, rewards, terminated, truncated, info = self.env.step(self.reader.actions.batched(actions.copy()))
+        self.idle, self._info = None, info
         self._after_reset = observed = self._read(observations, info)
         ended = np.logical_or(terminated, truncated)
         terminated = np.logical_or(terminated, info.get("life_lost", False))
@@ -209,7 +237,7 @@ class VectorGroup(EnvGroup):
         """A final observation equals the next episode's first. Another environment shows if a reset overwrote it."""
         with contextlib.closing(self.env.unwrapped.env_fns[0]()) as env:
             masks = LocalGroup([env], self.reader).reset(0).masks
-            stepped = env.step(self.reader.actions.any_legal(1, masks)[0])[0]
+            stepped = env.step(self.reader.actions.each(self.reader.actions.any_legal(1, masks))[0])[0]
             leaves = self.reader.observations.leaves
             copies, fresh = [np.array(leaf.pick(stepped)) for leaf in leaves], env.reset(seed=1)[0]
             for leaf, copy in zip(leaves, copies):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
+from tfrl.envs.figures import info_keys
 from tfrl.envs.group import Env, EnvGroup, Start, group
 from tfrl.envs.journal import Journal
 from tfrl.envs.seeds import episode_seed
@@ -16,8 +17,8 @@ from tfrl.spaces.observations import Observed
 from tfrl.spaces.reader import Reader
 from tfrl.spaces.rows import Room, Rows, State
 
-# Actions for the environments, and the same in the networks' terms.
-Choice = tuple[np.ndarray, np.ndarray]
+# Actions for the environments, the same in the networks' terms, and with memory the states that they came from.
+Choice = tuple[np.ndarray, ...]
 # Takes what the environments see, which of them begin an episode, and the number of steps so far.
 Explore = Callable[[Observed, np.ndarray, int], Choice]
 
@@ -27,6 +28,7 @@ class Episode(NamedTuple):
     length: int
     final_reward: float
     actions: list[np.ndarray]  # Empty unless `Source.keep_actions` is set.
+    info: dict[str, float]  # `is_success` and the keys of `log_info`, where its last step had them.
 
 
 class EpisodeRestartWarning(UserWarning):
@@ -34,8 +36,8 @@ class EpisodeRestartWarning(UserWarning):
 
 
 class Source:
-    def __init__(self, reader: Reader, seed: int) -> None:
-        self._reader, self._seed = reader, seed
+    def __init__(self, reader: Reader, seed: int, log_info: Sequence[str]) -> None:
+        self._reader, self._seed, self.log_info = reader, seed, log_info
         self.keep_actions = False
         self.envs: EnvGroup
         self.observed: Observed
@@ -116,22 +118,22 @@ class Source:
         seen, outcomes = [self.observed], []
         try:
             while True:
-                self._chosen = env_actions, actions = self._chosen or explore(self.observed, self._first, step)
-                observed, rewards, terminated, ended = envs.step(env_actions)
+                self._chosen = choice = self._chosen or explore(self.observed, self._first, step)
+                observed, rewards, terminated, ended = envs.step(choice[0])
                 after = observed
                 if ended is not nowhere:
                     # Nothing is recorded before the reset, so a failure in it leaves a journal that replays.
                     rows = ended.nonzero()[0]
-                    starts = envs.generators(rows)
+                    starts, figures = envs.generators(rows), envs.figures(rows, info_keys(self.log_info))
                     observed = after.replace(rows, envs.restart(rows))
-                record(env_actions)
+                record(choice[0])
                 seen.append(after)
-                outcomes.append((actions, rewards, terminated, ended))
+                outcomes.append((rewards, terminated, ended, *choice[1:]))
                 self.observed, self._first, self._chosen = observed, ended, None
                 self._scores += rewards
                 step += envs.count
                 if ended is not nowhere:
-                    self._finish(rows, rewards, starts)
+                    self._finish(rows, rewards, starts, figures)
                 if ended is not nowhere or idle is not None or step >= last or stopping():
                     break
         except NonFiniteError as error:
@@ -148,36 +150,38 @@ class Source:
         outcomes: Sequence[tuple[np.ndarray, ...]],
         idle: np.ndarray | None,
     ) -> None:
-        count, envs = self.envs.count, self.envs.numbers
+        count, envs, names = self.envs.count, self.envs.numbers, ("rewards", "terminated", "ended", "actions", "states")
         if len(outcomes) == 1:
-            (before, after), (actions, rewards, terminated, ended) = seen, outcomes[0]
+            (before, after), columns = seen, dict(zip(names, outcomes[0]))
         else:
             joined = Observed.join(seen)
             before, after = joined.select(slice(-count)), joined.select(slice(count, None))
-            actions, rewards, terminated, ended = map(np.concatenate, zip(*outcomes))
-            first = np.concatenate([first, np.zeros(len(ended) - count, bool)])
-            envs = np.arange(len(ended)) % count
-        rows = Rows.between(
-            before, after, envs=envs, first=first, actions=actions, rewards=rewards, terminated=terminated, ended=ended
-        )
+            columns = dict(zip(names, map(np.concatenate, zip(*outcomes))))
+            first = np.concatenate([first, np.zeros(count * (len(outcomes) - 1), bool)])
+            envs = np.arange(len(first)) % count
+        rows = Rows.between(before, after, envs=envs, first=first, **columns)
         if idle is not None:
             waited = np.isin(envs, idle)
-            self._first, self._scores[idle] = ended | waited, 0
+            self._first, self._scores[idle] = rows["ended"] | waited, 0
             self._journal.begin(idle, [None] * len(idle))
             rows = rows.select(~waited)
         self._held = rows if rows.size else None
 
-    def _finish(self, rows: np.ndarray, rewards: np.ndarray, starts: list[Start]) -> None:
-        journal = self._journal
-        for row in rows.tolist():
+    def _finish(
+        self, rows: np.ndarray, rewards: np.ndarray, starts: list[Start], figures: list[dict[str, float]]
+    ) -> None:
+        journal, layout = self._journal, self._reader.actions
+        for row, info in zip(rows.tolist(), figures):
             taken = journal.episode_actions(row) if self.keep_actions else []
+            taken = list(layout.each(np.array(taken))) if layout.parts and taken else taken
             length = journal.ticks - journal.began[row]
-            self._finished.append(Episode(float(self._scores[row]), length, float(rewards[row]), taken))
+            self._finished.append(Episode(float(self._scores[row]), length, float(rewards[row]), taken, info))
         self._scores[rows] = 0
         journal.begin(rows, starts)
 
     def get_state(self) -> State:
-        state: State = {"held": self._held, "chosen": self._chosen, "finished": [one[:3] for one in self._finished]}
+        finished = [one._replace(actions=[]) for one in self._finished]
+        state: State = {"held": self._held, "chosen": self._chosen, "finished": finished}
         if self._journal.starts:
             state |= {"journal": self._journal.get_state(), "observed": self.observed._asdict()}
             state |= {"first": self._first, "scores": self._scores}
@@ -185,7 +189,7 @@ class Source:
 
     def set_state(self, state: State) -> None:
         self._env, self._held, self._chosen = None, state["held"] and Rows(state["held"]), state["chosen"]
-        self._finished = [Episode._make([*figures, []]) for figures in state["finished"]]
+        self._finished = list(map(Episode._make, state["finished"]))
         if "journal" in state:
             self._journal, self.observed = Journal.from_state(state["journal"]), Observed(**state["observed"])
             self._first, self._scores = state["first"], state["scores"]

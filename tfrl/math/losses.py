@@ -42,3 +42,9 @@ def standardized(values: tf.Tensor) -> tf.Tensor:
 def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:
     """PPO's objective (Schulman et al., 2017), to be maximised. Shapes are [batch]."""
     return tf.minimum(ratios * advantages, tf.clip_by_value(ratios, 1 - clip_range, 1 + clip_range) * advantages)
+
+
+def explained_variance(values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
+    """1 where `values` [batch] foresee `returns` exactly, and 0 where a constant does as well or they never vary."""
+    total = tf.math.reduce_variance(returns)
+    return tf.math.divide_no_nan(total - tf.math.reduce_variance(returns - values), total)

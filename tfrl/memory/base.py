@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +11,9 @@ import tensorflow as tf
 from tfrl.compiled.clock import Clock
 from tfrl.memory.batch import Batch
 from tfrl.memory.intake import Intake
+from tfrl.models.recurrence import Sequences
 from tfrl.spaces.actions import ActionLayout
-from tfrl.spaces.rows import MASKS, SIDES, Room, Rows, State
+from tfrl.spaces.rows import MASKS, SIDES, Room, Rows, State, schema
 
 Inputs = dict[str, tf.Tensor]
 # The agent's look at a batch before any update on it: a replay asks for TD errors, and rollouts for returns.
@@ -36,12 +37,22 @@ class Plan(NamedTuple):
     afterwards: Callable[[], None] | None = None
 
 
+class Layout(NamedTuple):
+    """What every kind is made from. `state_size` is that of a recurrent policy, or 0."""
+
+    intake: Intake
+    actions: ActionLayout
+    clock: Clock
+    state_size: int
+
+
 class Memory(abc.ABC):
     """What is learned depends on the stream of rows alone, not on how it was cut into calls of `add`."""
 
-    def __init__(self, intake: Intake, actions: ActionLayout, clock: Clock) -> None:
-        self.intake, self._actions, self._clock = intake, actions, clock
-        self._leaves = intake.encoder.stored.leaves
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.intake, self._actions, self._clock, self._state_size = layout
+        self._leaves = self.intake.encoder.stored.leaves
         self.steps = 0
         self.num_envs = 1
         self.masked = False
@@ -80,6 +91,18 @@ class Memory(abc.ABC):
             self.expect(self.num_envs, True)
         self._pending.append(rows)
         self.steps += rows.size
+
+    def _schema(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        return schema(self._leaves, self._actions, self.masked, self._state_size)
+
+    def _sequences(
+        self, read: Callable[[str, tf.Tensor], tf.Tensor], rows: tf.Tensor, last: tf.Tensor, next_leaves: Any
+    ) -> Sequences:
+        """Of `rows` [sequences, steps], given what reads a column at any rows."""
+        linked = tf.equal(read("following", rows[:, :-1]), rows[:, 1:]) & tf.not_equal(rows[:, :-1], rows[:, 1:])
+        restarts = tf.concat([tf.ones_like(rows[:, :1], tf.bool), ~linked], 1)
+        leaves = [read(f"before_{index}", rows) for index in range(len(self._leaves))]
+        return Sequences(leaves, read("actions", rows), read("states", rows), restarts, last, next_leaves)
 
     def _take_pending(self) -> Rows:
         rows, self._pending = Rows.concatenate(self._pending), []

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrl.models.encoder import Encoded
+from tfrl.models.recurrence import Sequences
 
 
 class Batch(NamedTuple):
@@ -19,7 +20,8 @@ class Batch(NamedTuple):
         weights: importance weights of prioritized replay; else 1.
         action_masks, next_action_masks: bool, true where legal; None unless the environment gives masks.
         following: on-policy, before minibatching: the row of the episode's next step, or the row itself.
-        returns, advantages, log_probs: on-policy: filled by `prepare_batch`.
+        returns, advantages, log_probs, values: on-policy: filled by `prepare_batch`.
+        sequences: with memory, what the observations were computed from; else None.
     """
 
     observations: Encoded
@@ -34,3 +36,5 @@ class Batch(NamedTuple):
     returns: tf.Tensor | None = None
     advantages: tf.Tensor | None = None
     log_probs: tf.Tensor | None = None
+    values: tf.Tensor | None = None
+    sequences: Sequences | None = None

@@ -31,3 +31,8 @@ def gaussian(means: tf.Tensor, deviations: tf.Tensor) -> tfp.distributions.Distr
 
 def squashed_gaussian(means: tf.Tensor, deviations: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.TransformedDistribution(gaussian(means, deviations), tfp.bijectors.Tanh())
+
+
+def joint(parts: Sequence[tfp.distributions.Distribution]) -> tfp.distributions.Distribution:
+    """Over the parts' actions end to end. Its `distributions` is the JointDistribution of the parts themselves."""
+    return tfd.Blockwise(tfd.JointDistributionSequential(list(parts)), dtype_override=tf.float32)

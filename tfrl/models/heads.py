@@ -6,9 +6,13 @@ and converts to LiteRT, which has no sampling.
 
 import abc
 import importlib
+import itertools
+import math
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
@@ -17,6 +21,7 @@ from tfrl.spaces.actions import ActionLayout
 
 # One of TensorFlow Probability's, which is imported only when needed.
 Distribution = Any
+MOST_COMBINATIONS = 512
 
 
 def _distributions() -> ModuleType:
@@ -62,22 +67,42 @@ def _require(condition: bool, need: str, actions: ActionLayout, remedy: str) -> 
 
 
 class Greedy(Head):
-    """One value an action."""
+    """One value an action. A MultiDiscrete's actions are its combinations, with the last dimension counting fastest."""
 
     def __init__(self, actions: ActionLayout) -> None:
         other = "SAC, TD3, DDPG or PPO" if actions.continuous else "PPO or REINFORCE"
-        _require(not actions.shape, "Discrete actions", actions, f"Use {other}.")
+        is_discrete = bool(actions.choices) and not actions.parts
+        _require(is_discrete, "Discrete or MultiDiscrete actions", actions, f"Use {other}.")
         super().__init__(actions)
+        self.units = self.noise_size = math.prod(actions.choices)
+        if actions.shape:
+            need = f"at most {MOST_COMBINATIONS} combinations of actions, and these have {self.units:,}"
+            _require(self.units <= MOST_COMBINATIONS, need, actions, f"Use {other}.")
+            self._combinations = np.array(list(itertools.product(*map(range, actions.choices))), np.int32)
+
+    def indices(self, actions: tf.Tensor) -> tf.Tensor:
+        """Which value is each action's."""
+        if not self.actions.shape:
+            return actions
+        return tf.reduce_sum(actions * np.int32(self.units // np.cumprod(self.actions.choices)), 1)
+
+    def legal(self, masks: tf.Tensor | None) -> tf.Tensor | None:
+        """Which values are of legal actions."""
+        if masks is None or not self.actions.shape:
+            return masks
+        parts = [np.eye(count, dtype=np.float32)[one] for count, one in zip(self.actions.choices, self._combinations.T)]
+        return tf.cast(masks, tf.float32) @ np.hstack(parts).T > self.actions.size - 0.5
 
     def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
-        return _best(self.actions, masked(outputs + noise, masks))
+        best = tf.argmax(masked(outputs + noise, self.legal(masks)), 1, tf.int32)
+        return tf.gather(self._combinations, best) if self.actions.shape else best
 
     def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return {"q_values": outputs}
 
 
 def _require_bounded_box(actions: ActionLayout) -> None:
-    _require(actions.continuous, "Box actions", actions, "Use DQN, PPO or REINFORCE.")
+    _require(actions.continuous, "Box actions", actions, f"Use {'' if actions.parts else 'DQN, '}PPO or REINFORCE.")
     _require(actions.bounded, "bounded actions", actions, "Give the Box finite bounds, or use PPO.")
 
 
@@ -117,7 +142,9 @@ class Bernoulli(StochasticHead):
 
     def __init__(self, actions: ActionLayout) -> None:
         binary = not actions.continuous and (not actions.choices or (actions.choices == [2] and not actions.shape))
-        _require(binary, "Discrete(2) or MultiBinary actions", actions, "Leave distribution at auto.")
+        _require(
+            binary and not actions.parts, "Discrete(2) or MultiBinary actions", actions, "Leave distribution at auto."
+        )
         super().__init__(actions)
         self.units = self.noise_size = actions.size
 
@@ -193,8 +220,54 @@ class SquashedGaussian(Gaussian):
         return dict(zip(("pre_tanh_mean", "pre_tanh_stddev"), self.parameters(outputs)))
 
 
+class Joint(StochasticHead):
+    """The parts of a Dict or Tuple, independently: each one's logits or means, then all the log deviations."""
+
+    def __init__(self, actions: ActionLayout) -> None:
+        super().__init__(actions)
+        self._heads = [stochastic_head(part) for _, part in actions.parts]
+        self._widths = [head.noise_size for head in self._heads]
+        self.units, self.noise_size = sum(head.units for head in self._heads), sum(self._widths)
+
+    def _parts(
+        self, outputs: tf.Tensor, masks: tf.Tensor | None
+    ) -> Iterator[tuple[StochasticHead, tf.Tensor, tf.Tensor | None]]:
+        start, extra, first_mask = 0, self.noise_size, 0
+        for head in self._heads:
+            more, mask_size = head.units - head.noise_size, head.actions.mask_size
+            own = outputs[:, start : start + head.noise_size]
+            legal = masks[:, first_mask : first_mask + mask_size] if masks is not None and mask_size else None
+            yield head, tf.concat([own, outputs[:, extra : extra + more]], 1) if more else own, legal
+            start, extra, first_mask = start + head.noise_size, extra + more, first_mask + mask_size
+
+    def choose(self, outputs: tf.Tensor, masks: tf.Tensor | None = None, noise: tf.Tensor | float = 0.0) -> tf.Tensor:
+        noises = [noise] * len(self._heads) if isinstance(noise, float) else tf.split(noise, self._widths, 1)
+        columns = [
+            tf.reshape(tf.cast(head.choose(own, legal, one), tf.float32), [-1, head.actions.size])
+            for (head, own, legal), one in zip(self._parts(outputs, masks), noises)
+        ]
+        return tf.concat(columns, 1)
+
+    def noise(self, uniform: tf.Tensor) -> tf.Tensor:
+        return tf.concat([head.noise(one) for head, one in zip(self._heads, tf.split(uniform, self._widths, 1))], 1)
+
+    def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
+        return _distributions().joint(
+            [head.distribution(own, legal) for head, own, legal in self._parts(outputs, masks)]
+        )
+
+    def describe(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        return {
+            name + leaf.name.removeprefix("action"): value
+            for (leaf, _), (head, own, legal) in zip(self.actions.parts, self._parts(outputs, masks))
+            for name, value in head.describe(own, legal).items()
+        }
+
+
 def stochastic_head(actions: ActionLayout, distribution: str = "auto") -> StochasticHead:
     """The usual distribution for an action space."""
+    if actions.parts and distribution == "auto":
+        return Joint(actions)
     if distribution == "bernoulli" or not (actions.continuous or actions.choices):
         return Bernoulli(actions)
     return Gaussian(actions) if actions.continuous else Categorical(actions)

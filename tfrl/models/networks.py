@@ -43,13 +43,17 @@ class RootMeanSquareNorm(keras.Layer):
 
 @keras.saving.register_keras_serializable("tfrl")
 class AppendLogDeviation(keras.Layer):
-    """Adds a learned log deviation for each mean, the same for every observation."""
+    """Adds a learned log deviation for each mean, or `count` of them, the same for every observation."""
+
+    def __init__(self, count: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.count = count
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.log_deviation = self.add_weight(shape[1:], "zeros")
+        self.log_deviation = self.add_weight((self.count or shape[1],), "zeros")
 
     def call(self, means: tf.Tensor) -> tf.Tensor:
-        return tf.concat([means, tf.zeros_like(means) + self.log_deviation], axis=1)
+        return tf.concat([means, tf.zeros_like(means[:, : self.count]) + self.log_deviation], axis=1)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -122,13 +126,35 @@ class NetworkBuilder:
         dense.bias.assign_add(self._random.normal(0, 0.1, width))
         return keras.layers.Activation(self._settings.activation, dtype=self._dtype)(normalized)
 
+    def _joined_features(self, inputs: Encoded) -> keras.KerasTensor:
+        features = [self._features(one) for one in keras.tree.flatten(inputs)]
+        return features[0] if len(features) == 1 else keras.layers.Concatenate(dtype=self._dtype)(features)
+
+    def features(self, example: Encoded) -> keras.Model:
+        """What a recurrent cell sees: the flattened inputs, or with images a dense layer after the convolutions."""
+        inputs = keras.tree.flatten(symbolic(example))
+        hidden = self._joined_features(inputs)
+        if any(len(one.shape) == 4 for one in inputs):
+            hidden = self._hidden_layer(hidden, max(self._settings.hidden_units, default=64))
+        return functional(inputs, keras.layers.Identity(dtype=self._dtype)(hidden), "features")
+
+    def cell(self) -> keras.Layer:
+        if not isinstance(kind := self._settings.recurrent_cell, str):
+            return kind
+        seeds = self._random.integers(2**31, size=2).tolist()
+        return (keras.layers.GRUCell if kind == "gru" else keras.layers.LSTMCell)(
+            self._settings.recurrent_units,
+            kernel_initializer=keras.initializers.GlorotUniform(seeds[0]),
+            recurrent_initializer=keras.initializers.Orthogonal(seed=seeds[1]),
+            seed=0,
+            dtype="float32",
+        )
+
     def build(
         self, example: Encoded, units: int, last: keras.Layer | None = None, name: str | None = None
     ) -> keras.Model:
         """Convolutions on each image, dense layers on everything together, then `units` outputs and `last`."""
-        inputs = symbolic(example)
-        features = [self._features(one) for one in keras.tree.flatten(inputs)]
-        hidden = features[0] if len(features) == 1 else keras.layers.Concatenate(dtype=self._dtype)(features)
+        hidden = self._joined_features(inputs := symbolic(example))
         for width in self._settings.hidden_units:
             hidden = self._hidden_layer(hidden, width)
         outputs = (output := keras.layers.Dense(units, **self._layer_options() | {"dtype": "float32"}))(hidden)

@@ -62,9 +62,14 @@ class Values(keras.Layer):
 
 
 class ValueHead:
-    """The loss of a network from `make_network`, whichever kind of values it ends in. It has no unit."""
+    """The loss of a network from `make_network`, whichever kind of values it ends in. It has no unit.
 
-    def __init__(self, network: keras.Model) -> None:
+    Args:
+        log: gets `mean_value` and `td_error` from each loss, in units of reward.
+    """
+
+    def __init__(self, network: keras.Model, log: Callable[..., None] | None = None) -> None:
+        self._log = log
         last = network.layers[-1] if network.layers else None
         self._values = last if isinstance(last, Values) else None
         self._body = network if self._values is None else functional(network.input, self._values.input)
@@ -82,14 +87,16 @@ class ValueHead:
             penalty: on a scalar value's error. Bins learn by cross-entropy.
         """
         outputs, bins = tf.cast(self._body(inputs, training=True), tf.float32), self._values and self._values.bins
-        if self._values is not None:
-            targets /= self._values.scale
+        scale = 1.0 if self._values is None else tf.convert_to_tensor(self._values.scale)
+        targets = targets if self._values is None else targets / scale
+        outputs = tf.reshape(outputs, [-1, outputs.shape[1] // bins, bins]) if bins else outputs
+        outputs = outputs if actions is None else chosen(outputs, actions)[:, None]
         if bins:
-            logits = tf.reshape(outputs, [-1, outputs.shape[1] // bins, bins])
-            logits = logits if actions is None else chosen(logits, actions)[:, None]
-            losses = -tf.reduce_sum(bin_probabilities(targets, bins)[:, None] * tf.nn.log_softmax(logits), 2)
-        elif actions is None:
-            losses = penalty(targets[:, None] - outputs)
+            logs = tf.nn.log_softmax(outputs)
+            losses = -tf.reduce_sum(bin_probabilities(targets, bins)[:, None] * logs, 2)
+            outputs = tf.reduce_sum(tf.exp(logs) * bin_centres(bins), 2)
         else:
-            return penalty(targets - chosen(outputs, actions))
+            losses = penalty(targets[:, None] - outputs)
+        if self._log:
+            self._log(mean_value=outputs * scale, td_error=tf.abs(targets[:, None] - outputs) * scale)
         return tf.reduce_mean(losses, axis=1)

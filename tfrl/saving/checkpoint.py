@@ -42,7 +42,7 @@ class Saved(Protocol):
 
 
 def _outputs(policy: Policy, leaves: Sequence[np.ndarray]) -> np.ndarray:
-    return policy.outputs(list(map(tf.constant, leaves))).numpy()
+    return policy.decide(list(map(tf.constant, leaves)))[0].numpy()
 
 
 def parameters(agent: Saved) -> dict[str, dict[str, object]]:

@@ -25,7 +25,7 @@ from tfrl.saving.inputs import assertions, input_names, valid_rows
 from tfrl.spaces.config import space_to_config
 from tfrl.spaces.observations import Observed
 
-_CHECKED_ROWS = 64
+_CHECKED_ROWS, _CHECKED_STEPS = 64, 4
 
 
 class _Signatures:
@@ -34,19 +34,23 @@ class _Signatures:
     def __init__(self, policy: Policy, masked: bool, can_raise: bool) -> None:
         self.policy, self._can_raise = policy, can_raise
         self.leaves = policy.encoder.layout.leaves
+        self._names = input_names(self.leaves, bool(policy.state_size))
         self.specs = [
-            tf.TensorSpec((None, *leaf.shape), leaf.dtype, name)
-            for leaf, name in zip(self.leaves, input_names(self.leaves))
+            tf.TensorSpec((None, *leaf.shape), leaf.dtype, name) for leaf, name in zip(self.leaves, self._names)
         ]
+        self.masked = masked
         if masked:
             self.specs.append(tf.TensorSpec((None, policy.head.actions.mask_size), tf.int8, "action_mask"))
+        if policy.state_size:
+            self.specs.append(tf.TensorSpec((None, policy.state_size), tf.float32, "state"))
 
     def greedy(self, *inputs: tf.Tensor, noise: tf.Tensor | float = 0.0) -> dict[str, tf.Tensor]:
         observations = inputs[: len(self.leaves)]
-        outputs = self.policy.serve(observations, inputs[-1] if len(inputs) > len(observations) else None, noise)
+        masks = inputs[len(observations)] if self.masked else None
+        outputs = self.policy.serve(observations, masks, noise, inputs[-1] if self.policy.state_size else None)
         if not self._can_raise:
             return {**outputs, "valid": valid_rows(self.leaves, observations)}
-        with tf.control_dependencies(assertions(self.leaves, observations)):
+        with tf.control_dependencies(assertions(self._names, self.leaves, observations)):
             return {name: tf.identity(value) for name, value in outputs.items()}
 
     def sample(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -95,7 +99,9 @@ def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
         return {"dtype": value.dtype.name, "shape": [None, *value.shape[1:]]}
 
     policy = signatures.policy
-    example = [*policy.encoder.layout.examples(1), np.ones((1, policy.head.actions.mask_size), np.int8)]
+    example = policy.encoder.layout.examples(1)
+    example += [np.ones((1, policy.head.actions.mask_size), np.int8)] if signatures.masked else []
+    example.append(np.zeros((1, policy.state_size)))
     for leaf, array in zip(signatures.leaves, example):
         if policy.encoder.has_images and hasattr(leaf.space, "low"):
             array[0] = np.clip(0, leaf.space.low, leaf.space.high)  # Short to write down.
@@ -114,31 +120,36 @@ def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _agrees(served: np.ndarray, expected: np.ndarray, rough: bool) -> bool:
+    if expected.dtype.kind == "f":
+        return np.allclose(served, expected, atol=(3e-2 if rough else 1e-3) * max(1.0, np.abs(expected).max()))
+    return bool(np.mean(served != expected) < (0.2 if rough else 0.02))  # Rounding may break a tie another way.
+
+
 def _check(signatures: _Signatures, path: Path) -> None:
-    """Compares what was written with the live policy."""
-    policy = signatures.policy
-    leaves, masks = policy.encoder.layout.examples(_CHECKED_ROWS), None
-    if len(signatures.specs) > len(signatures.leaves):
+    """Compares what was written with the live policy; with memory, along a sequence."""
+    policy, exported = signatures.policy, ExportedPolicy(path)
+    leaves, masks, state = policy.encoder.layout.examples(_CHECKED_ROWS), None, None
+    if signatures.masked:
         draws = np.random.default_rng(0).random((_CHECKED_ROWS, policy.head.actions.mask_size))
         masks = policy.head.actions.read_masks(list(draws < 0.5))
     # With 16 bits, the order of the operations shows in the second digit.
     rough = any(layer.compute_dtype.endswith("float16") for layer in sublayers(policy))
-    served = ExportedPolicy(path).serve(Observed(leaves, masks))
-    for name, value in policy.serve([tf.constant(leaf) for leaf in leaves], masks).items():
-        expected = value.numpy()
-        if expected.dtype.kind == "f":
-            agrees = np.allclose(
-                served[name], expected, atol=(3e-2 if rough else 1e-3) * max(1.0, np.abs(expected).max())
-            )
-        else:
-            agrees = np.mean(served[name] != expected) < (
-                0.2 if rough else 0.02
-            )  # Rounding may break a tie another way.
-        if not agrees:
-            raise TfrlError(
-                f"The export's {name} differs from the live policy's, so nothing was written. Does the network "
-                "draw random numbers or read Python state when training=False?"
-            )
+    for _ in range(_CHECKED_STEPS if policy.state_size else 1):
+        served = exported.serve(Observed(leaves, masks), state)
+        live = policy.serve(list(map(tf.constant, leaves)), masks, state=None if state is None else tf.constant(state))
+        # A tie that broke another way shows in the state too.
+        same = np.ones(_CHECKED_ROWS, bool)
+        for name, value in live.items():
+            expected, rows = value.numpy(), same if name == "next_state" else slice(None)
+            if not _agrees(served[name][rows], expected[rows], rough):
+                raise TfrlError(
+                    f"The export's {name} differs from the live policy's, so nothing was written. Does the network "
+                    "draw random numbers or read Python state when training=False?"
+                )
+            if expected.dtype.kind != "f":
+                same &= (served[name] == expected).reshape(_CHECKED_ROWS, -1).all(1)
+        leaves, state = [np.roll(leaf, 1, 0) for leaf in leaves], served.get("next_state")
 
 
 def export(policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]) -> None:

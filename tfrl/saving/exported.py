@@ -1,6 +1,8 @@
 """Reading an export back: a SavedModel or a LiteRT file, with its policy.json."""
 
+import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import gymnasium
@@ -9,13 +11,14 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium.vector import VectorEnv
 
 from tfrl.errors import UsageError
+from tfrl.fields import TEXT, checked, sequence
 from tfrl.saving.graphs import load_saved_model
 from tfrl.saving.info import read_info
 from tfrl.saving.inputs import input_names
-from tfrl.spaces.actions import ActionLayout
+from tfrl.spaces.actions import JointLayout, action_layout
 from tfrl.spaces.config import space_from_config
 from tfrl.spaces.observations import ObservationLayout, Observed
-from tfrl.spaces.reader import Reader, mask_leaf
+from tfrl.spaces.reader import Reader, mask_leaf, read_state
 from tfrl.training import evaluation
 
 
@@ -26,23 +29,37 @@ class ExportedPolicy:
         self.path = Path(path)
         self.info = read_info(self.path)
         self.observations = ObservationLayout(space_from_config(self.info["observation_space"]))
-        self.actions = ActionLayout(space_from_config(self.info["action_space"]))
+        self.actions = action_layout(space_from_config(self.info["action_space"]))
         self._reader, leaves = Reader(self.observations, self.actions), self.observations.leaves
+        inputs = self.info["inputs"]
+        self.state_size = inputs["state"]["shape"][1] if "next_state" in self.info.get("outputs", ()) else 0
         # 0.1 renamed no input.
-        self._names = [
-            leaf.name if leaf.name in self.info["inputs"] else name for leaf, name in zip(leaves, input_names(leaves))
-        ]
+        names = input_names(leaves, bool(self.state_size))
+        self._names = [name if name in inputs else leaf.name for leaf, name in zip(leaves, names)]
+        self._sample = None
         try:
             if self.path.suffix == ".tflite":
                 self._signature = Interpreter(model_content=self.path.read_bytes()).get_signature_runner()
             else:
                 self._model = load_saved_model(self.path)  # Owns the variables.
                 self._signature = self._model.signatures["serving_default"]
+                self._sample = self._model.signatures.get("sample")
         except Exception as error:  # TensorFlow, protobuf and LiteRT share no error class.
             raise UsageError(f"The export {path} is damaged ({error}). Export it again.") from error
 
-    def serve(self, observed: Observed) -> dict[str, np.ndarray]:
-        """Every output for a batch. An observation that is not finite, or not in its space, raises."""
+    @property
+    def can_sample(self) -> bool:
+        return self._sample is not None
+
+    def serve(
+        self, observed: Observed, state: np.ndarray | None = None, seed: Sequence[int] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Every output for a batch. An observation that is not finite, or not in its space, raises.
+
+        Args:
+            state: with memory, the previous `next_state`; None where episodes begin.
+            seed: two numbers, to sample the action with.
+        """
         leaves = self._reader.batch(self.observations.nest(observed.leaves), nested=True).leaves
         inputs = dict(zip(self._names, leaves))
         if "action_mask" in self.info["inputs"]:
@@ -50,7 +67,15 @@ class ExportedPolicy:
             inputs["action_mask"] = everything if observed.masks is None else observed.masks.astype(np.int8)
         elif observed.masks is not None and mask_leaf(self.observations, self.actions) is None:
             raise UsageError(f"The environment gives action masks, but {self.path} was trained without and takes none.")
-        return {name: np.asarray(value) for name, value in self._signature(**inputs).items()}
+        if (state := read_state(state, len(leaves[0]), self.state_size)) is not None:
+            inputs["state"] = state
+        if seed is None:
+            outputs = self._signature(**inputs)
+        elif self._sample is None:
+            raise UsageError(f"{self.path} cannot sample. Only a SavedModel of a stochastic policy can.")
+        else:
+            outputs = self._sample(**inputs, seed=np.array(seed, np.int64))
+        return {name: np.asarray(value) for name, value in outputs.items()}
 
     def evaluate(
         self,
@@ -59,8 +84,21 @@ class ExportedPolicy:
         *,
         seed: int | None = None,
         max_steps: int | None = None,
+        sample: bool = False,
+        log_info: Sequence[str] | None = None,
     ) -> evaluation.Evaluation:
-        """As `Agent.evaluate`."""
-        return evaluation.evaluate(
-            lambda observed: self.serve(observed)["action"], env, self._reader, self.info, episodes, seed, max_steps
-        )
+        """As `Agent.evaluate`. `log_info` is by default the agent's."""
+
+        def player(seed: int) -> evaluation.Choose:
+            calls, layout = itertools.count(), self.actions
+
+            def choose(observed: Observed, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+                served = self.serve(observed, state, (seed, next(calls)) if sample else None)
+                if isinstance(layout, JointLayout):
+                    served["action"] = layout.join([served[leaf.name] for leaf, _ in layout.parts])
+                return served["action"], served.get("next_state")
+
+            return choose
+
+        keys = checked("log_info", self.info.get("log_info", ()) if log_info is None else log_info, sequence(TEXT))
+        return evaluation.evaluate(player, env, self._reader, self.info, episodes, seed, max_steps, keys)

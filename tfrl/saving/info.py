@@ -7,12 +7,17 @@ from typing import Any
 from tfrl.errors import UsageError
 from tfrl.saving.files import install_file, install_folder, is_empty, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SUFFIXES = {"savedmodel": "", "litert": ".tflite", "onnx": ".onnx"}
 INFO_PATH = Path("assets.extra", "policy.json")
 
 
+def format_of(export: Path) -> str:
+    return next((name for name, suffix in SUFFIXES.items() if suffix == export.suffix), "savedmodel")
+
+
 def info_path(export: Path) -> Path:
-    if export.suffix != ".tflite":
+    if format_of(export) == "savedmodel":
         return export / INFO_PATH
     beside = Path(f"{export}.json")
     return Path(f"{export.resolve()}.json") if export.is_symlink() and not beside.exists() else beside
@@ -41,7 +46,7 @@ def read_info(export: Path) -> dict[str, Any]:
 
 def require_replaceable(target: Path) -> None:
     """Refuses a path that is taken by anything but an export of tfrl's."""
-    is_file = target.suffix == ".tflite"
+    is_file = format_of(target) != "savedmodel"
     if (not target.exists() and not info_path(target).exists()) if is_file else is_empty(target):
         return
     try:
@@ -57,7 +62,7 @@ def require_replaceable(target: Path) -> None:
 def install_export(source: Path, target: Path) -> None:
     """Copies a finished export to `target`, where it replaces only the files of an earlier one."""
     require_replaceable(target)
-    if target.suffix == ".tflite":
+    if format_of(target) != "savedmodel":
         install_file(info_path(source), info_path(target))
         install_file(source, target)
     else:

@@ -13,12 +13,13 @@ from tfrl.spaces.reader import whole_bounds
 _WIDEST = np.iinfo(np.int64)
 
 
-def input_names(leaves: Sequence[Leaf]) -> list[str]:
+def input_names(leaves: Sequence[Leaf], recurrent: bool) -> list[str]:
     """Clients pass inputs as keyword arguments, which a leaf named `class` or `self` could not be."""
     taken, names = {leaf.name.lower() for leaf in leaves}, []
+    reserved = ("self", "state", "next_state") if recurrent else ("self",)
     for leaf in leaves:
         name = leaf.name
-        if keyword.iskeyword(name) or keyword.iskeyword(name.lower()) or name.lower() == "self":
+        if keyword.iskeyword(name) or keyword.iskeyword(name.lower()) or name.lower() in reserved:
             while name.lower() in taken:
                 name = f"observation_{name}"
             taken.add(name.lower())
@@ -65,10 +66,10 @@ def valid_rows(leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> tf.Tensor
     return valid
 
 
-def assertions(leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> list[tf.Operation]:
+def assertions(names: Sequence[str], leaves: Sequence[Leaf], inputs: Sequence[tf.Tensor]) -> list[tf.Operation]:
     """Operations that fail unless every observation is in its space."""
     checks = []
-    for name, leaf, values in zip(input_names(leaves), leaves, inputs):
+    for name, leaf, values in zip(names, leaves, inputs):
         values = tf.reshape(values, [-1, math.prod(leaf.shape)])
         if (belongs := _belongs(leaf, values)) is not None:
             strays = tf.gather_nd(values, tf.where(~belongs))

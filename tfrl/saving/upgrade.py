@@ -8,7 +8,7 @@ from tfrl.settings import REVISION_1
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import SIDES, Rows, State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Inverted:
@@ -70,5 +70,15 @@ def _from_version_1(tree: State) -> State:
     }
 
 
+def _from_version_2(tree: State) -> State:
+    trainer = tree["state"]["trainer"]
+    trainer["source"]["finished"] = [[*figures, [], {}] for figures in trainer["source"]["finished"]]
+    trainer["own_loop"] |= {"state": None, "acted": None}
+    trainer["actor"]["states"] = None
+    return tree
+
+
 def upgraded(tree: State) -> State:
-    return _from_version_1(tree) if tree["format_version"] == 1 else tree
+    for upgrade in (_from_version_1, _from_version_2)[tree["format_version"] - 1 :]:
+        tree = upgrade(tree)
+    return tree

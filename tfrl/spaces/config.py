@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.spaces.observations import is_text
+
 
 def _bound(values: np.ndarray) -> float | str | list[float | str]:
     """One number where all are equal. Infinities become text, which strict JSON readers accept."""
@@ -17,6 +19,8 @@ def space_to_config(space: Any) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_config(child)] for key, child in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_config(child) for child in space]}
+    if is_text(space):
+        return {"type": "Text"}
     array = {"shape": [int(size) for size in space.shape], "dtype": space.dtype.name}
     if isinstance(space, spaces.Box):
         return {"type": "Box", **array, "low": _bound(space.low), "high": _bound(space.high)}
@@ -34,6 +38,8 @@ def space_from_config(config: dict[str, Any]) -> Any:
             return spaces.Dict([(key, space_from_config(child)) for key, child in config["spaces"]])
         case "Tuple":
             return spaces.Tuple(map(space_from_config, config["spaces"]))
+        case "Text":
+            return spaces.Text(1)  # Only its place matters.
         case "Box":
             low, high = (np.resize(np.array(config[end], config["dtype"]), config["shape"]) for end in ("low", "high"))
             return spaces.Box(low, high, config["shape"], config["dtype"])

@@ -12,6 +12,7 @@ from tfrl.errors import UsageError
 
 # An observation, action or mask as an environment or a user has it, or a batch of them: nothing is known of it yet.
 Raw = Any
+Path = tuple[str | int, ...]
 
 
 def is_array_space(space: object) -> bool:
@@ -48,7 +49,7 @@ class Observed(NamedTuple):
 
 class Leaf(NamedTuple):
     name: str
-    path: tuple[str | int, ...]
+    path: Path
     space: Any  # A Box, Discrete, MultiDiscrete or MultiBinary.
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -72,43 +73,68 @@ def channel_axis(space: spaces.Space) -> int | None:
     return 0 if len(shape) == 4 and min(shape[1:3]) >= 5 else None
 
 
-def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
-    if is_array_space(space):
-        yield path, space
-    elif isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+def _unsupported(space: object) -> UsageError:
+    return UsageError(
+        f"The observation space {space!r} is not supported. Use gymnasium's Box, Discrete, MultiDiscrete or "
+        "MultiBinary, or a Dict or Tuple of them; gymnasium.wrappers.TransformObservation can convert it."
+    )
+
+
+def is_text(space: object) -> bool:
+    """MiniGrid's missions have a space of their own, which shows only in its type of data."""
+    return isinstance(space, spaces.Space) and space.dtype is not None and space.dtype.kind == "U"
+
+
+def walk(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The spaces inside all Dicts and Tuples, each with the keys that lead to it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _walk(child, (*path, key))
+            yield from walk(child, (*path, key))
     else:
-        raise UsageError(
-            f"The observation space {space!r} is not supported. Use gymnasium's Box, Discrete, MultiDiscrete or "
-            "MultiBinary, or a Dict or Tuple of them; gymnasium.wrappers.TransformObservation can convert it."
-        )
+        yield path, space
+
+
+def nest(space: spaces.Space, arrays: Sequence[Raw]) -> Raw:
+    """An array for each leaf, nested like the space. Text is left out."""
+    remaining = iter(arrays)
+
+    def fill(space: spaces.Space) -> Raw:
+        if isinstance(space, spaces.Dict):
+            return {key: fill(child) for key, child in space.items() if not is_text(child)}
+        if isinstance(space, spaces.Tuple):
+            return tuple(map(fill, space))
+        return None if is_text(space) else next(remaining)
+
+    return fill(space)
+
+
+def identifier(path: Path) -> str:
+    return re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII)
 
 
 class ObservationLayout:
+    """`texts` are the leaves that a policy does not see."""
+
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.leaves: list[Leaf] = []
+        self.texts: list[Leaf] = []
         taken = {"action_mask", "seed"}  # The export's other inputs.
-        for path, leaf in _walk(space, ()):
-            name = re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII)
+        for path, leaf in walk(space):
+            if not (is_array_space(leaf) or is_text(leaf)):
+                raise _unsupported(leaf)
+            name = identifier(path)
             if not name[:1].isalpha():
                 name = f"observation_{name}".rstrip("_")
             while name.lower() in taken:
                 name = f"observation_{name}"
             taken.add(name.lower())
-            self.leaves.append(Leaf(name, path, leaf, leaf.shape, leaf.dtype))
+            (self.texts if is_text(leaf) else self.leaves).append(Leaf(name, path, leaf, leaf.shape, leaf.dtype))
+        if not self.leaves:
+            raise _unsupported(space)
 
     def nest(self, arrays: Sequence[Raw]) -> Raw:
-        """An array for each leaf, nested like the space."""
-        remaining = iter(arrays)
-
-        def fill(space: spaces.Space) -> Raw:
-            if isinstance(space, spaces.Dict):
-                return {key: fill(child) for key, child in space.items()}
-            return tuple(map(fill, space)) if isinstance(space, spaces.Tuple) else next(remaining)
-
-        return fill(self.space)
+        return nest(self.space, arrays)
 
     def examples(self, count: int) -> list[np.ndarray]:
         """Repeatable random observations that leave the space's own generator alone."""

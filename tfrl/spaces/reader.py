@@ -33,6 +33,17 @@ def read_rewards(rewards: Raw, count: int) -> np.ndarray:
     return require_finite(array, "reward")
 
 
+def read_state(state: Raw, count: int, size: int) -> np.ndarray | None:
+    """A recurrent policy's state for `count` observations; None where there is no memory."""
+    if state is None:
+        return np.zeros((count, size), np.float32) if size else None
+    if not size:
+        raise UsageError("This policy has no memory, so it takes no state. Train one with recurrent_units.")
+    if np.shape(state) != (count, size):
+        raise UsageError(f"state must have shape {(count, size)}, a row an observation. Received: {np.shape(state)}")
+    return require_finite(np.array(state, np.float32), "state")
+
+
 def whole_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
     """The least and greatest values of a leaf of integers. None for floats, whose bounds are only advice."""
     space = leaf.space
@@ -91,6 +102,7 @@ class Reader:
         self.observations, self.actions = observations, actions
         self._readers = list(map(_LeafReader, observations.leaves))
         self._mask_leaf = mask_leaf(observations, actions)
+        self._texts: dict[str, str] = {}
         leaf = observations.leaves[0]
         short = not leaf.path and leaf.dtype.kind == "f" and len(leaf.shape) == 1 and leaf.shape[0] <= 4 * _FEW
         self._short_vector = (leaf.shape, leaf.dtype) if short else None
@@ -104,6 +116,8 @@ class Reader:
             ]
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise UsageError(f"An observation does not fit the space {self.observations.space}: {error!r}") from None
+        for leaf in self.observations.texts:
+            self._require_same_text(leaf, batch, nested)
         leaves = [read(array) for read, array in zip(self._readers, arrays)]
         legal = None if masks is None else self.actions.read_masks(masks)
         sizes = [len(array) for array in (leaves if legal is None else [*leaves, legal])]
@@ -113,6 +127,19 @@ class Reader:
             inside = leaves[self._mask_leaf].reshape(sizes[0], -1) > 0
             legal = self.actions.read_masks(list(inside if legal is None else inside & legal))
         return Observed(leaves, legal)
+
+    def _require_same_text(self, leaf: Leaf, batch: Raw, nested: bool) -> None:
+        try:
+            texts = leaf.pick(batch) if nested else [leaf.pick(one) for one in batch]
+        except (KeyError, IndexError):  # It is not needed.
+            return
+        for text in () if texts is None else filter(None, texts):
+            if text != (known := self._texts.setdefault(leaf.name, text)):
+                raise UsageError(
+                    f"The observation {leaf.name!r} is text that changes, from {known!r} to {text!r}, and a policy "
+                    "cannot read text. Turn it into numbers with a wrapper, such as MiniGrid's "
+                    "DictObservationSpaceWrapper, or drop it with gymnasium.wrappers.FilterObservation."
+                )
 
     def one(self, observation: Raw, mask: Raw = None) -> Observed:
         """A batch of one. The commonest kind takes a microsecond."""

@@ -15,7 +15,9 @@ SIDES = ("before", "after")
 MASKS = ("before_masks", "after_masks")
 
 
-def schema(leaves: Sequence[Leaf], actions: ActionLayout, masked: bool) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+def schema(
+    leaves: Sequence[Leaf], actions: ActionLayout, masked: bool, state_size: int
+) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
     """The columns that learning reads, with the shape and type of one row."""
     columns: dict[str, tuple[tuple[int, ...], np.dtype]] = {
         "actions": (actions.shape, actions.dtype),  # In the networks' terms.
@@ -24,6 +26,8 @@ def schema(leaves: Sequence[Leaf], actions: ActionLayout, masked: bool) -> dict[
         "following": ((), np.dtype(np.int32)),  # The row of the episode's next step. A memory fills it in.
     }
     columns |= {f"{side}_{index}": (leaf.shape, leaf.dtype) for index, leaf in enumerate(leaves) for side in SIDES}
+    if state_size:
+        columns["states"] = ((state_size,), np.dtype(np.float32))  # What the policy remembered before the step.
     return columns | dict.fromkeys(MASKS if masked else (), ((actions.mask_size,), np.dtype(bool)))
 
 
@@ -67,15 +71,27 @@ class Rows(dict[str, np.ndarray]):
         return Rows({name: column[rows] for name, column in self.items()})
 
     def link(self, latest: dict[int, int], start: int = 0) -> list[int]:
-        """The number of the transition before each one in its episode, or -1.
+        """The number of the transition before each one in its environment, or -1.
 
         Rows are numbered from `start`. `latest` holds each environment's newest number, and is updated.
         """
         previous = []
-        for number, (env, first) in enumerate(zip(self["envs"].tolist(), self["first"].tolist()), start):
-            previous.append(-1 if first else latest.get(env, -1))
+        for number, env in enumerate(self["envs"].tolist(), start):
+            previous.append(latest.get(env, -1))
             latest[env] = number
         return previous
+
+    def streams(self) -> np.ndarray:
+        """The rows of one environment after another."""
+        return np.argsort(self["envs"].astype(np.int16 if self["envs"].max() < 2**15 else int), kind="stable")
+
+    def following(self) -> np.ndarray:
+        """The row of each episode's next step, or the row itself."""
+        order, following = self.streams(), np.arange(self.size)
+        envs = self["envs"][order]
+        linked = (envs[1:] == envs[:-1]) & ~self["first"][order[1:]]
+        following[order[:-1][linked]] = order[1:][linked]
+        return following
 
 
 class Room(NamedTuple):

@@ -2,17 +2,20 @@
 
 import functools
 import threading
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.compiled.calls import compile_call
-from tfrl.compiled.runner import Runner
+from tfrl.compiled.runner import Decision, Runner
+from tfrl.envs.source import Choice
 from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import State
-from tfrl.training.exploration import Exploration, WarmUp
+from tfrl.training.evaluation import Choose
+from tfrl.training.exploration import Exploration, PolicySampling, WarmUp
 
 
 class Actor:
@@ -32,6 +35,10 @@ class Actor:
         self._no_noise = np.zeros((1, self._noise_size), np.float32)
         self._lock = threading.RLock()
         self.lagging: _Lagging | None = None  # What `fit` explores with, once a block has run beside it.
+        self.state_size = policy.state_size
+        self._states: np.ndarray | None = None  # What a recurrent policy remembers in each of `fit`'s environments.
+        if policy.recurrence is not None:
+            self._remember = tf.function(policy.recurrence.remember, autograph=False)
 
     @functools.cached_property
     def runner(self) -> Runner:
@@ -47,32 +54,67 @@ class Actor:
         self.lagging = self.lagging or _Lagging(self._policy, self._settings)
         self.lagging.copy([])
 
-    def greedy(self, observed: Observed, *, follow: bool = False) -> np.ndarray:
+    def start(self, state: np.ndarray | None, count: int) -> np.ndarray | None:
+        """`state`, or with memory and none given, the one that episodes begin with."""
+        return np.zeros((count, self.state_size), np.float32) if state is None and self.state_size else state
+
+    def decide(
+        self, observed: Observed, state: np.ndarray | None, noise: np.ndarray | None = None, *, follow: bool = False
+    ) -> Decision:
+        """Greedy unless there is `noise`. Nothing is kept."""
         count = len(observed.leaves[0])
-        noise = self._no_noise if count == 1 else np.zeros((count, self._noise_size), np.float32)
+        if noise is None:
+            noise = self._no_noise if count == 1 else np.zeros((count, self._noise_size), np.float32)
         with self._lock:
             if follow:
                 self.runner.load()
-            return self.runner(observed, noise)[0]
+            return self.runner(observed, noise, self.start(state, count))
 
-    def explore(
-        self, observed: Observed, first: np.ndarray, step: int, *, lag: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Actions for the environments, and in the networks' terms. `first` says which begin an episode."""
+    def player(self, sample: bool, seed: int) -> Choose:
+        """What an evaluation plays with."""
+        sampling, random = PolicySampling(self._policy.head), np.random.default_rng(seed)  # type: ignore[arg-type]
+
+        def choose(observed: Observed, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+            noise = sampling.next(random, 0, observed.leaves[0], self._noise_size) if sample else None
+            return self.decide(observed, state, noise)[::2]
+
+        return choose
+
+    def after(self, observed: Observed, state: np.ndarray | None, actions: np.ndarray) -> np.ndarray:
+        """The next state, where the policy did not choose the actions."""
+        return self._remember(self.decide(observed, state)[2], actions).numpy()
+
+    def try_out(
+        self, observed: Observed, first: np.ndarray, step: int, state: np.ndarray | None, *, lag: bool = False
+    ) -> Decision:
+        """As in training. `first` says which environments begin an episode."""
         with self._lock:
             if step < self._warm_up.steps:
                 actions = self._warm_up.next(self._random, step, first, self._policy.head.actions.size)
-                return self._to_env(actions).numpy(), actions
+                state = self.after(observed, state, actions) if self.state_size else None
+                return self._to_env(actions).numpy(), actions, state
             runner = self.lagging.runner if self.lagging and lag else self.runner
-            return runner(observed, self.exploration.next(self._random, step, first, self._noise_size))
+            return runner(observed, self.exploration.next(self._random, step, first, self._noise_size), state)
+
+    def explore(self, observed: Observed, first: np.ndarray, step: int) -> Choice:
+        """`try_out` for `fit`'s environments, whose states it carries."""
+        if not self.state_size:
+            return self.try_out(observed, first, step, None, lag=True)[:2]
+        states: Any = self.start(None if first.all() else self._states, len(first))
+        if first.any():
+            states = states * ~first[:, None]
+        env_actions, actions, self._states = self.try_out(observed, first, step, states, lag=True)
+        return env_actions, actions, states
 
     def get_state(self) -> State:
         held = self.lagging and [variable.numpy() for variable in self.lagging.variables]
-        return {"exploration": self.exploration.get_state(), "warm_up": self._warm_up.get_state(), "held": held}
+        noises = {"exploration": self.exploration.get_state(), "warm_up": self._warm_up.get_state()}
+        return {**noises, "held": held, "states": self._states}
 
     def set_state(self, state: State) -> None:
         self.exploration.set_state(state["exploration"])
         self._warm_up.set_state(state["warm_up"])
+        self._states = state["states"]
         self.lagging = None if state["held"] is None else _Lagging(self._policy, self._settings)
         if self.lagging:
             for variable, value in zip(self.lagging.variables, state["held"], strict=True):

@@ -14,6 +14,9 @@ from tfrl.memory.base import Assess, Program
 from tfrl.memory.batch import Batch
 from tfrl.settings import AgentSettings
 
+# How many updates ran, their mean logs, and the values of the outputs.
+Results = tuple[int, list[float], np.ndarray]
+
 
 class Hooks(NamedTuple):
     """All that the learner knows of an algorithm."""
@@ -22,6 +25,7 @@ class Hooks(NamedTuple):
     assess: Assess
     networks: Sequence[keras.Layer]
     optimizers: Sequence[keras.Optimizer]
+    is_enough: Callable[[Mapping[str, tf.Tensor]], tf.Tensor | bool]  # From an update's logs: whether the block ends.
 
 
 class Block:
@@ -42,8 +46,8 @@ class Block:
         if not settings.run_eagerly:
             self._trace_plainly_first()
 
-    def __call__(self, tensors: list[tf.Tensor]) -> tuple[list[float], np.ndarray]:
-        """The mean logs and the values of `outputs`, given the inputs in their order."""
+    def __call__(self, tensors: list[tf.Tensor]) -> Results:
+        """Given the inputs in their order."""
         try:
             results = self._call(tensors)[0].numpy()
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
@@ -53,7 +57,8 @@ class Block:
             self._trace_plainly_first()
             return self(tensors)
         self._proven = True
-        return results[: len(self.log_names)].tolist(), results[len(self.log_names) :]
+        count, *logs = results[: len(self.log_names) + 1].tolist()
+        return int(count), logs, results[len(self.log_names) + 1 :]
 
     def _trace_plainly_first(self) -> None:
         try:
@@ -96,14 +101,27 @@ class Block:
         def update(index: tf.Tensor) -> tf.Tensor:
             return self._step(draw(index))
 
-        if self.mode == "eager" or count == 1:
-            total = tf.add_n([update(tf.constant(index, tf.int64)) for index in range(count)])
-        else:
-            body = tf.function(update, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64))
-            _, total = tf.while_loop(
-                lambda index, _: index < count,
-                lambda index, total: (index + 1, total + body(index)),
-                (tf.constant(0, tf.int64), tf.zeros([len(self.log_names)])),
-                parallel_iterations=1,
-            )
-        return [flatten([total / count, *self._outputs])]
+        def is_enough(logs: tf.Tensor) -> tf.Tensor | bool:
+            return self._hooks.is_enough(dict(zip(self.log_names, tf.unstack(logs))))
+
+        if isinstance(count, int) and count == 1:
+            return [flatten([1.0, update(tf.constant(0, tf.int64)), *self._outputs])]
+        if self.mode == "eager":
+            done = [update(tf.constant(0, tf.int64))]
+            while len(done) < count and not is_enough(done[-1]):
+                done.append(update(tf.constant(len(done), tf.int64)))
+            return [flatten([float(len(done)), tf.reduce_mean(done, 0), *self._outputs])]
+        body = tf.function(update, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64))
+
+        def next_update(index: tf.Tensor, total: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            logs = body(index)
+            return index + 1, total + logs, tf.convert_to_tensor(is_enough(logs))
+
+        ran, total, _ = tf.while_loop(
+            lambda index, _, enough: (index < count) & ~enough,
+            next_update,
+            (tf.constant(0, tf.int64), tf.zeros([len(self.log_names)]), tf.constant(False)),
+            parallel_iterations=1,
+        )
+        ran = tf.cast(ran, tf.float32)
+        return [flatten([ran, total / ran, *self._outputs])]

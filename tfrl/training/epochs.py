@@ -2,11 +2,13 @@
 
 import math
 import time
+import warnings
 from collections.abc import Sequence
 
 import keras
 import numpy as np
 
+from tfrl.envs import figures
 from tfrl.envs.source import Episode
 from tfrl.errors import NonFiniteError, UsageError
 from tfrl.spaces.rows import Room
@@ -41,7 +43,13 @@ def _adapt(callback: keras.callbacks.Callback) -> None:
     if monitor == "val_loss" and getattr(callback, "save_best_only", True):
         raise UsageError(f"{name} watches val_loss, which an agent does not have. Pass monitor='val_mean_return'.")
     if isinstance(monitor, str) and getattr(callback, "mode", None) == "auto":
-        callback.mode = "max" if monitor.endswith("return") else "min" if monitor.endswith("loss") else "auto"
+        callback.mode = (
+            "max"
+            if monitor.endswith(("return", "success_rate", "agreement"))
+            else "min"
+            if monitor.endswith("loss")
+            else "auto"
+        )
 
 
 class _Callbacks:
@@ -74,9 +82,13 @@ class _Callbacks:
         return [callback for callback in self.all if isinstance(callback, kinds)]
 
 
-def _episode_logs(episodes: list[Episode]) -> Logs:
+def _episode_logs(episodes: list[Episode], log_info: Sequence[str]) -> Logs:
     means = np.mean([episode[:3] for episode in episodes], axis=0).tolist() if episodes else [math.nan] * 3
-    return dict(zip(("mean_return", "mean_length", "mean_final_reward"), means))
+    own = figures.means([episode.info for episode in episodes if episode.info], log_info)
+    for key in log_info if episodes else ():
+        if math.isnan(own.get(f"mean_{key}", 0.0)):
+            warnings.warn(f"log_info names {key!r}, which was in the last info of no episode.", stacklevel=4)
+    return dict(zip(("mean_return", "mean_length", "mean_final_reward"), means)) | own
 
 
 def fit(
@@ -103,7 +115,7 @@ def fit(
                 "steps": model.steps,
                 "episodes": loop.episodes,
                 "updates": loop.learner.updates,
-                **_episode_logs(reported),
+                **_episode_logs(reported, loop.source.log_info),
                 **loop.learner.pop_logs(),
                 **loop.actor.exploration.logs(model.steps),
                 "steps_per_second": (model.steps - start_step) / (time.perf_counter() - start_time),

@@ -1,12 +1,12 @@
 """Scoring a policy on whole episodes. Nothing here imports TensorFlow."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from tfrl.envs import atari, normalizers
+from tfrl.envs import atari, figures, normalizers
 from tfrl.envs.describe import env_spec
 from tfrl.envs.group import Env, EnvGroup, LocalGroup, group
 from tfrl.fields import COUNT, NATURAL, checked, optional
@@ -16,11 +16,14 @@ from tfrl.spaces.rows import State
 
 # Where an environment with no time limit is cut off.
 DEFAULT_STEP_LIMIT = 10_000
+# From what the environments see and a recurrent policy's state, None at first, to actions and the next state.
+Choose = Callable[[Observed, Any], tuple[np.ndarray, Any]]
 
 
 class Evaluation(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
+    metrics: dict[str, float]  # `success_rate`, and the means of `log_info`.
 
     @property
     def mean_return(self) -> float:
@@ -39,19 +42,23 @@ def step_limit(env: Env) -> int:
 
 
 def _play_round(
-    choose: Callable[[Observed], np.ndarray], envs: EnvGroup, wanted: int, seed: int, limit: int
-) -> Evaluation:
+    choose: Choose, envs: EnvGroup, wanted: int, seed: int, limit: int, keys: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, list[dict[str, float]]]:
     """One episode in each of the first `wanted` environments, so that short episodes get no extra weight."""
-    observed = envs.reset(seed)
+    observed, state, infos = envs.reset(seed), None, []
     returns, lengths = np.zeros(envs.count), np.zeros(envs.count, int)
     playing = np.arange(envs.count) < wanted
     left, late = wanted, np.isin(np.arange(envs.count), [] if envs.idle is None else envs.idle)
     for step in range(1, limit + 1 + late.any()):
-        observed, rewards, _, ended = envs.step(choose(observed))
+        actions, state = choose(observed, state)
+        observed, rewards, _, ended = envs.step(actions)
+        if step == 1 and state is not None:
+            state = state * ~late[:, None]
         returns += rewards if left == envs.count else rewards * playing
         if ended is not envs.nowhere:
             rows = ended.nonzero()[0]
             lengths[rows[playing[rows]]] = step
+            infos += envs.figures(rows[playing[rows]], keys)
             playing[rows] = False
             if not (left := int(playing.sum())):
                 break
@@ -60,28 +67,32 @@ def _play_round(
             else:
                 observed = observed.replace(rows, envs.restart(rows))
     lengths[playing] = limit
-    return Evaluation(returns[:wanted], (lengths - (late & ~playing))[:wanted])
+    infos += envs.figures(playing.nonzero()[0], keys)
+    return returns[:wanted], (lengths - (late & ~playing))[:wanted], infos
 
 
 def evaluate(
-    choose: Callable[[Observed], np.ndarray],
+    player: Callable[[int], Choose],
     env: Env,
     reader: Reader,
     env_info: State,
     episodes: int,
     seed: int | None,
     max_steps: int | None,
+    log_info: Sequence[str],
 ) -> Evaluation:
-    """Plays `episodes` with `choose`. Episode i is reset with `seed + i`, however many environments there are."""
+    """Plays `episodes` with `player(seed)`. Episode i is reset with `seed + i`, however many environments there are."""
     episodes = checked("episodes", episodes, COUNT)
     seed = checked("seed", seed, optional(NATURAL))
     seed = int(np.random.default_rng().integers(2**30)) if seed is None else seed
     group(env, reader)  # Refuses what is no environment before anything asks it questions.
     limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, COUNT)
     with atari.raw_rewards(env) as scored, normalizers.switched_off(scored, env_info, training=False):
-        envs = group(scored, reader)
+        envs, choose, keys = group(scored, reader), player(seed), figures.info_keys(log_info)
         rounds = [
-            _play_round(choose, envs, min(envs.count, episodes - done), seed + done, limit)
+            _play_round(choose, envs, min(envs.count, episodes - done), seed + done, limit, keys)
             for done in range(0, episodes, envs.count)
         ]
-    return Evaluation(*map(np.concatenate, zip(*rounds)))
+    returns, lengths, infos = zip(*rounds)
+    metrics = figures.means([info for some in infos for info in some], log_info)
+    return Evaluation(np.concatenate(returns), np.concatenate(lengths), metrics)

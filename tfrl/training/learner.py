@@ -12,7 +12,7 @@ from tfrl.compiled.optimizers import innermost
 from tfrl.errors import NonFiniteError
 from tfrl.memory.base import Plan, Program
 from tfrl.settings import AgentSettings
-from tfrl.training.block import Block, Hooks
+from tfrl.training.block import Block, Hooks, Results
 
 
 class Learner:
@@ -28,7 +28,7 @@ class Learner:
         self.block: Block
         self._traced_with: list[object] = []
         self._thread = ThreadPoolExecutor(1, "tfrl-updates")
-        self._running: Future[tuple[list[float], np.ndarray]] | None = None
+        self._running: Future[Results] | None = None
         self._started_at = 0
         self._latest: list[float] = []
         self._sums: list[float] = []
@@ -57,8 +57,8 @@ class Learner:
         """Returns the values of the outputs, if they are known."""
         weights, self._started_at = None, step
         if plan.updates:
-            logs, weights = self._execute(plan)
-            self.updates += plan.updates
+            count, logs, weights = self._execute(plan)
+            self.updates += count
             self._note(logs)
         if plan.afterwards:
             plan.afterwards()
@@ -79,9 +79,9 @@ class Learner:
         if running := self._running:
             self.join()  # If Ctrl-C ends this, the block is still there to wait for.
             self._running = None
-            self._note(running.result()[0])
+            self._note(running.result()[1])
 
-    def _execute(self, plan: Plan) -> tuple[list[float], np.ndarray]:
+    def _execute(self, plan: Plan) -> Results:
         with self.lock:
             self.updating = threading.get_ident()
             try:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.compiled.runner import Decision
 from tfrl.envs.group import Env
 from tfrl.envs.own_loop import OwnLoop
 from tfrl.envs.source import Episode, Source
@@ -138,23 +139,53 @@ class Loop:
         self.source.attach(self._env, self.memory.steps)
         self.actor.follow()
 
-    def act(self, observed: Observed, explore: bool) -> np.ndarray:
-        """Actions from the current weights, for any thread."""
+    def predict(self, observed: Observed, state: np.ndarray | None) -> Decision:
+        """Greedy actions from the current weights, for any thread."""
         self.learner.join()
         with self.learner.lock:
-            if not explore:
-                return self.actor.greedy(observed, follow=True)
-            self.actor.follow()
-            choice = self.actor.explore(observed, self.own_loop.first, self.memory.steps, lag=False)
-            self.own_loop.proposed = choice
-            return choice[0].copy()
+            return self.actor.decide(observed, state, follow=True)
+
+    def act(self, observed: Observed, explore: bool) -> np.ndarray:
+        """An action for the program's own loop, whose state it carries."""
+        own, actor = self.own_loop, self.actor
+        if not (explore or actor.state_size):
+            return self.predict(observed, None)[0]
+        self.learner.join()
+        with self.learner.lock:
+            actor.follow()
+            if actor.state_size:
+                own.forget_if_reset(observed)
+            before = actor.start(own.state, 1)
+            if explore:
+                env_actions, actions, own.state = actor.try_out(observed, own.first, self.memory.steps, before)
+                own.proposed = env_actions, actions
+            else:
+                env_actions, actions, own.state = actor.decide(observed, before)
+            own.acted = None if before is None else (before, actions)
+            return env_actions.copy()
 
     def observe(self, rows: Rows) -> None:
         """Takes a transition from the program's own loop."""
         self._learn_if_due(Listeners(), overlap=False)
+        if self.actor.state_size:
+            self._carry_own_state(rows)
         self.memory.add(rows)
         self.episodes += int(rows["ended"][0])
         self._learn_if_due(Listeners(), overlap=False)
+
+    def _carry_own_state(self, rows: Rows) -> None:
+        """The program may not have asked `act`, or may have taken another action."""
+        own = self.own_loop
+        before, chosen = own.acted or (own.state, None)
+        rows["states"] = (
+            np.zeros((1, self.actor.state_size), np.float32) if rows["first"][0] or before is None else before
+        )
+        if rows["ended"][0]:
+            own.state = None
+        elif not (np.array_equal(before, rows["states"]) and np.array_equal(chosen, rows["actions"])):  # type: ignore[arg-type]
+            observed = Observed(rows.leaves("before", len(self.memory.intake.encoder.layout.leaves)))
+            own.state = self.actor.after(observed, rows["states"], rows["actions"])
+        own.acted = None
 
     def _parts(self) -> dict[str, Source | OwnLoop | Memory | Actor]:
         return {"source": self.source, "own_loop": self.own_loop, "memory": self.memory, "actor": self.actor}

@@ -1,0 +1,30 @@
+"""The user's own figures, from the `info` of each episode's last step."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tfrl.errors import UsageError
+from tfrl.spaces.observations import Raw
+
+SUCCESS = "is_success"
+
+
+def info_keys(log_info: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([SUCCESS, *log_info]))
+
+
+def as_number(key: str, value: Raw) -> float:
+    try:
+        return float(np.asarray(value, float).reshape(()))
+    except (TypeError, ValueError):
+        raise UsageError(f"To be logged, info[{key!r}] must be one number. Received: {value!r}") from None
+
+
+def means(figures: Sequence[Mapping[str, float]], log_info: Iterable[str]) -> dict[str, float]:
+    """Each over the episodes that gave it, under its name in the logs. One of `log_info` that none gave is NaN."""
+    logs = {}
+    for key in info_keys(log_info):
+        if (values := [one[key] for one in figures if key in one]) or key in log_info:
+            logs["success_rate" if key == SUCCESS else f"mean_{key}"] = float(np.mean(values or np.nan))
+    return logs
