@@ -271,6 +271,7 @@ def test_a_spreadsheets_csv_is_the_same_data(read, text, encoding):
         (CLEAN.replace("load", ""), "Column 3 has no name"),
         (CLEAN.replace("reward", "profit"), "no column 'reward'.*reward_column"),
         (CLEAN.replace("b,18", "B,18"), "one episode or two"),
+        (CLEAN.replace("b,18", "b\xa0,18"), "one episode or two"),
         (CLEAN.replace("b,", "1.23457E+17,"), "rounded"),
         (CLEAN + "c,1\n", "Row #6"),
         (CLEAN.splitlines()[0] + "\n", "no rows"),
@@ -283,8 +284,14 @@ def test_a_csv_that_is_refused(read, text, message):
 
 
 def test_rows_are_numbered_across_a_long_file(read):
-    with pytest.raises(UsageError, match="Row 60,?006, column 'load'"):
+    with pytest.raises(UsageError, match="Row 60006, column 'load'"):
         read(CLEAN + "c,20.5,1200,0,1.5,0\n" * 60_000 + "c,1,?,0,0,0\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_accents_that_first_come_late_in_a_file(read, encoding):
+    text = "episode,x,action,reward\n" + "a,1,0,1\n" * 40_000 + "é,1,0,1\nÁ,1,0,1\n"
+    assert read(text, encoding).lengths.tolist() == [40_000, 1, 1]
 
 
 def test_chosen_columns(read):

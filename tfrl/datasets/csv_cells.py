@@ -70,16 +70,17 @@ class NumberReader:
 def episode_codes(parts: list[pa.Array], column: str) -> np.ndarray:
     """A number for each label. Labels stay text, since long ones would collide as floats."""
     encoded = pa.chunked_array(parts).cast(pa.binary()).dictionary_encode().combine_chunks()
-    spellings: dict[bytes, bytes] = {}
+    spellings: dict[str, bytes] = {}
     for label in encoded.dictionary.to_pylist():
         if re.fullmatch(rb"\d([.,]\d{1,5})?E\+\d\d", label):
             raise UsageError(
                 f"Column {column!r} holds {label.decode()!r}: a spreadsheet has rounded its labels, which joins "
                 "episodes. Format the column as text, and save it again from the original."
             )
-        if (other := spellings.setdefault(label.lower(), label)) != label:
+        spelling = " ".join(label.decode(errors="surrogateescape").casefold().split())
+        if (other := spellings.setdefault(spelling, label)) != label:
             raise UsageError(
                 f"Column {column!r} holds {other.decode(errors='replace')!r} and {label.decode(errors='replace')!r}, "
-                "which may be one episode or two. Spell them alike, or make them differ by more than case."
+                "which may be one episode or two. Spell them alike, or make them differ by more than case and spaces."
             )
     return encoded.indices.to_numpy()
