@@ -121,6 +121,58 @@ class Recall(gymnasium.Env):
         return np.float32([0, min(self.time, 2)]), float(right), self.time == 3, False, info
 
 
+class Corridor(gymnasium.Env):
+    """Walk along a line to a goal, by Gymnasium-Robotics' convention. Its functions take one pair of goals."""
+
+    def __init__(self, action_space=None, length=12, steps=8, goal=None):
+        place = spaces.Box(-length, length, (1,), np.float32)
+        self.observation_space = spaces.Dict(observation=place, achieved_goal=place, desired_goal=place)
+        self.action_space, self.steps, self.fixed = action_space or spaces.Discrete(2), steps, goal
+
+    def compute_reward(self, achieved, desired, info):
+        return float(np.linalg.norm(achieved - desired) < 0.5) - 1
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.compute_reward(achieved, desired, info) == 0
+
+    def observe(self):
+        place = np.float32([self.place])
+        return {"observation": place, "achieved_goal": place, "desired_goal": np.float32([self.goal])}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time, self.goal = 0, 0, self.fixed or self.np_random.choice([-5, 5])
+        return self.observe(), {}
+
+    def step(self, action):
+        self.place, self.time = self.place + (1 if np.sum(action) > 0 else -1), self.time + 1
+        arrived = self.place == self.goal
+        return self.observe(), arrived - 1.0, arrived, self.time == self.steps, {"is_success": arrived}
+
+
+class Gearbox(gymnasium.Env):
+    """One step. It pays for the gear that it shows and a throttle of 3, and the third gear is never legal."""
+
+    observation_space = spaces.Dict(wanted=spaces.Discrete(2), mission=spaces.Text(9))
+    action_space = spaces.Dict(
+        gear=spaces.Discrete(3, start=1), more=spaces.Tuple([spaces.Box(0, 4, (1,), np.float64), spaces.MultiBinary(2)])
+    )
+
+    def __init__(self, missions=("drive",)):
+        self.missions = missions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = {"wanted": int(self.np_random.integers(2)), "mission": str(self.np_random.choice(self.missions))}
+        return self.seen, {"action_mask": {"gear": np.int8([1, 1, 0])}}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert action["gear"] != 3
+        reward = float(action["gear"] == 1 + self.seen["wanted"]) - abs(action["more"][0][0] - 3)
+        return self.seen, reward, True, False, {}
+
+
 class Trap(gymnasium.Env):
     """Two steps. Action 1 pays 5 at the first, and is illegal at the second, where action 0 pays 1."""
 

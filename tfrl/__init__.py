@@ -10,26 +10,38 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import Agent, load
+    from tfrl.agents.bc import BC
     from tfrl.agents.ddpg import DDPG
     from tfrl.agents.dqn import DQN
+    from tfrl.agents.iql import IQL
     from tfrl.agents.off_policy import OffPolicyAgent
+    from tfrl.agents.offline import OfflineAgent
     from tfrl.agents.on_policy import OnPolicyAgent
     from tfrl.agents.ppo import PPO
     from tfrl.agents.reinforce import REINFORCE
     from tfrl.agents.sac import SAC
     from tfrl.agents.td3 import TD3
+    from tfrl.datasets.dataset import Dataset
+    from tfrl.datasets.read import read_dataset
     from tfrl.envs.make import make_env
     from tfrl.errors import CheckpointError, NonFiniteError, TfrlError, UsageError
     from tfrl.math.schedules import Linear
     from tfrl.memory.batch import Batch
     from tfrl.models.policy import Policy
     from tfrl.saving.exported import ExportedPolicy
+    from tfrl.saving.sources import network_settings
 
 _HOMES = {
     "Agent": "agents.agent",
     "load": "agents.agent",
     "OffPolicyAgent": "agents.off_policy",
     "OnPolicyAgent": "agents.on_policy",
+    "OfflineAgent": "agents.offline",
+    "BC": "agents.bc",
+    "IQL": "agents.iql",
+    "Dataset": "datasets.dataset",
+    "read_dataset": "datasets.read",
+    "network_settings": "saving.sources",
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
     "PPO": "agents.ppo",
@@ -47,9 +59,9 @@ _HOMES = {
     "UsageError": "errors",
 }
 __all__ = [
-    "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "Batch", "CheckpointError", "ExportedPolicy",
-    "Linear", "NonFiniteError", "OffPolicyAgent", "OnPolicyAgent", "Policy", "TfrlError", "UsageError", "load",
-    "make_env",
+    "BC", "DDPG", "DQN", "IQL", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "Batch", "CheckpointError", "Dataset",
+    "ExportedPolicy", "Linear", "NonFiniteError", "OffPolicyAgent", "OfflineAgent", "OnPolicyAgent", "Policy",
+    "TfrlError", "UsageError", "load", "make_env", "network_settings", "read_dataset",
 ]  # fmt: skip
 
 

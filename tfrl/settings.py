@@ -108,9 +108,8 @@ class AgentSettings(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicySettings(AgentSettings):
-    # A sequence's rows are much alike, so a batch needs more of them.
-    with_memory: ClassVar[dict[str, Any]] = {"batch_size": 256, "updates_per_step": 0.25}
+class StoredSettings(AgentSettings):
+    """Of agents that learn from stored transitions: a replay's, or a dataset's."""
 
     hidden_units: tuple[int, ...] = (128, 128)
     normalize_layers: bool = True
@@ -118,21 +117,33 @@ class OffPolicySettings(AgentSettings):
         51, optional(number(2, whole=True)), "a built-in network's values are distributions over this many bins"
     )
     batch_size: int = setting(128, COUNT, "transitions in an update")
+    n_step: int | None = setting(
+        3, optional(number(1, 100, whole=True)), "rewards before the bootstrap; none: 3, or 1 from 4 action dimensions"
+    )
+    tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
+    burn_in: int = setting(4, NATURAL, "with memory, steps that refresh a stored state before a sequence")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value_bins and not self.normalize_rewards:
+            raise UsageError("value_bins needs normalize_rewards, which puts the returns in their range.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(StoredSettings):
+    # A sequence's rows are much alike, so a batch needs more of them.
+    with_memory: ClassVar[dict[str, Any]] = {"batch_size": 256, "updates_per_step": 0.25}
+
     replay_capacity: int | None = setting(
         None, optional(number(1, 2**31 - 1, whole=True)), "transitions kept; none: a million, or what fits in 2 GB"
     )
     learning_starts: int = setting(500, NATURAL, "environment steps before the first update")
     warm_up_hold: int = setting(32, COUNT, "till then, a random Box action lasts up to this / its size squared steps")
     noise_hold: int = setting(16, COUNT, "the most steps that exploration's noise or random action lasts")
-    n_step: int | None = setting(
-        3, optional(number(1, 100, whole=True)), "rewards before the bootstrap; none: 3, or 1 from 4 action dimensions"
-    )
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
     gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none: by updates_per_step")
     updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
     overlap_updates: bool = setting(True, SWITCH, "with a heavy network, steps the environment while a block runs")
-    tau: float = setting(0.02, FRACTION, "how far a soft update moves a target network")
-    burn_in: int = setting(4, NATURAL, "with memory, steps that refresh a stored state before a sequence")
     hindsight: bool = setting(False, SWITCH, "also learns as if what was reached later had been the goal")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
     priority_exponent: float = setting(0.6, FRACTION, "0 samples uniformly, 1 in proportion to the error")
@@ -142,8 +153,6 @@ class OffPolicySettings(AgentSettings):
         super().__post_init__()
         if self.hindsight and self.is_recurrent:
             raise UsageError("hindsight changes the goals that a memory's stored states depend on. Use one of the two.")
-        if self.value_bins and not self.normalize_rewards:
-            raise UsageError("value_bins needs normalize_rewards, which puts the returns in their range.")
         if self.replay_capacity and self.replay_capacity < self.train_every:
             raise UsageError(
                 f"replay_capacity ({self.replay_capacity}) must hold one block: "
@@ -251,6 +260,22 @@ class PPOSettings(RolloutSettings):
     target_kl: float | None = setting(None, optional(SIZE), "a rollout's updates end once approx_kl is 1.5 times this")
 
 
+@dataclass(frozen=True, kw_only=True)
+class OfflineSettings(StoredSettings):
+    batch_size: int = 256
+    n_step: int | None = 1
+    learning_rate_decay: int | None = 5_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQLSettings(OfflineSettings):
+    value_bins: int | None = None
+    tau: float = 0.01
+    learning_rate_decay: int | None = 20_000
+    expectile: float = setting(0.7, number(0.5, 0.999), "0.5 values the logged behaviour, and near 1 its best actions")
+    selectivity: float = setting(1.5, SIZE, "0 copies every action alike; more prefers those with a high advantage")
+
+
 ALGORITHMS: dict[str, type[AgentSettings]] = {
     "dqn": DQNSettings,
     "reinforce": REINFORCESettings,
@@ -258,4 +283,6 @@ ALGORITHMS: dict[str, type[AgentSettings]] = {
     "td3": TD3Settings,
     "sac": SACSettings,
     "ppo": PPOSettings,
+    "bc": OfflineSettings,
+    "iql": IQLSettings,
 }

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from tfrl.agents.parts import Parts
 from tfrl.agents.storage import BackupView, Construction, copy_agent, load_agent
+from tfrl.datasets.dataset import Dataset
 from tfrl.envs import atari, normalizers
 from tfrl.envs.describe import describe_env
 from tfrl.envs.group import Env, group
@@ -27,8 +28,8 @@ from tfrl.errors import UsageError
 from tfrl.fields import COUNT, NATURAL, checked, choice, optional
 from tfrl.memory.base import Memory
 from tfrl.memory.batch import Batch
-from tfrl.models.heads import StochasticHead
-from tfrl.saving import checkpoint, export, info, tracking
+from tfrl.models.heads import Greedy, StochasticHead
+from tfrl.saving import checkpoint, export, info, sources, tracking, transfer
 from tfrl.spaces.observations import Raw
 from tfrl.spaces.reader import Reader, mask_leaf, read_state
 from tfrl.spaces.rows import Room, State
@@ -53,6 +54,7 @@ class Agent(Parts, metaclass=Construction):
 
     trainer: Loop
     _memory: Memory
+    _source_class = Source
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
@@ -77,10 +79,10 @@ class Agent(Parts, metaclass=Construction):
         networks, optimizers = tracking.networks(self), list(tracking.optimizers(self).values())
         hooks = Hooks(self._update_on_drawn, self._assess_drawn, networks, optimizers, self.has_updated_enough)
         self.trainer = Loop(
-            (Source(self._reader, seed, settings.log_info), OwnLoop(self._reader)),
+            (self._source_class(self._reader, seed, settings.log_info), OwnLoop(self._reader)),
             self._memory,
             Learner(hooks, settings),
-            Actor(self.policy, self.exploration, warm_up, random, settings),
+            Actor(self.policy, self.exploration, warm_up, random, settings, self._settling),
             random,
             overlap=getattr(settings, "overlap_updates", False),
         )
@@ -144,6 +146,7 @@ class Agent(Parts, metaclass=Construction):
         steps: int | None = None,
         *,
         episodes: int | None = None,
+        demonstrations: Dataset | None = None,
         validation_env: Env | None = None,
         validation_episodes: int = 5,
         epoch_steps: int = 1_000,
@@ -157,6 +160,7 @@ class Agent(Parts, metaclass=Construction):
 
         Args:
             env: a Gymnasium environment or vector environment.
+            demonstrations: an off-policy agent draws a quarter of each batch from these.
             validation_env: scored greedily after each epoch, as `val_mean_return`.
             epoch_steps: logs and callbacks come at each multiple of this many steps, and at the end.
             epoch_episodes: counts epochs in episodes instead.
@@ -170,12 +174,8 @@ class Agent(Parts, metaclass=Construction):
         length = Room(*(math.inf if one is None else one for one in limits))
         every = checked("epoch_episodes", epoch_episodes, optional(COUNT))
         epoch = Room(episodes=every) if every else Room(checked("epoch_steps", epoch_steps, COUNT))
-        callbacks = [*(callbacks or ()), *([ProgressBar()] if verbose else [])]
         group(env, self._reader)
-        if validation_env is not None:
-            group(validation_env, self._reader)
-            episodes = checked("validation_episodes", validation_episodes, COUNT)
-            callbacks.insert(0, Validation(validation_env, episodes, list(callbacks)))
+        callbacks = self._callbacks(callbacks, validation_env, validation_episodes, verbose)
         if atari.clips_rewards(env):
             warnings.warn(
                 "This environment clips rewards, so training's mean_return is no game score. Make it with "
@@ -186,9 +186,26 @@ class Agent(Parts, metaclass=Construction):
         self._last_score = self._last_score if normalizers.same_task(task, self.env_info) else None
         self.env_info = task | normalizers.absorb(env, self.env_info, self.settings, self.steps)
         self.stop_training = False
+        self._show(demonstrations)
         with normalizers.switched_off(env, self.env_info, training=True):
             self.trainer.attach(env)
             return epochs.fit(self.trainer, self, length, epoch, callbacks, verbose)
+
+    def _callbacks(
+        self, given: Sequence[keras.callbacks.Callback] | None, validation_env: Env | None, episodes: int, verbose: int
+    ) -> list[keras.callbacks.Callback]:
+        callbacks = [*(given or ()), *([ProgressBar()] if verbose else [])]
+        if validation_env is None:
+            return callbacks
+        group(validation_env, self._reader)
+        return [Validation(validation_env, checked("validation_episodes", episodes, COUNT), callbacks), *callbacks]
+
+    def _show(self, demonstrations: Dataset | None) -> None:
+        if demonstrations is not None:
+            raise UsageError(
+                f"{type(self).__name__} learns only from its own policy's steps. For demonstrations use DQN, DDPG, TD3 "
+                "or SAC; or train BC on them, and start from that with load_weights."
+            )
 
     @property
     def can_sample(self) -> bool:
@@ -292,7 +309,17 @@ class Agent(Parts, metaclass=Construction):
         tracking.write_weights(Path(filepath), self.get_weights())
 
     def load_weights(self, filepath: PathLike) -> None:
-        self.set_weights(tracking.read_weights(Path(filepath)))
+        """Reads what `save_weights` wrote; or starts from the policy of a run, a checkpoint or a SavedModel.
+
+        That policy then acts unchanged while the first steps fill the replay and train the critic.
+        """
+        if not Path(filepath).is_dir() and info.format_of(Path(filepath)) == "savedmodel":
+            self.set_weights(tracking.read_weights(Path(filepath)))
+            return
+        self.trainer.learner.join()
+        transfer.take_over(self, sources.open_source(Path(filepath), load), self._value_scale)
+        self.trainer.actor.follow()
+        self.trainer.start_warm(isinstance(self.policy.head, Greedy))
 
     def save(self, path: PathLike, overwrite: bool = True) -> None:
         """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""
@@ -311,6 +338,7 @@ class Agent(Parts, metaclass=Construction):
         known = {"algorithm": type(self).__name__.lower(), **self.env_info, "steps": self.steps}
         known["mean_return"] = score if checksum == self._policy_checksum() else None
         known["log_info"] = list(self.settings.log_info)
+        known["network"] = sources.shaping(self.settings.to_dict(), self.made_from.has_networks)
         masked = self._memory.masked and mask_leaf(self.observations, self.actions) is None
         export.export(
             self.policy, path, format=format, masked=masked, facts=normalizers.without_absorbed(known | facts)

@@ -7,8 +7,10 @@ import gymnasium
 import tensorflow as tf
 
 from tfrl.agents.agent import Agent
+from tfrl.datasets.dataset import Dataset
 from tfrl.errors import UsageError
 from tfrl.memory.batch import Batch
+from tfrl.memory.hindsight import Hindsight
 from tfrl.memory.replay import Replay
 from tfrl.models.heads import Greedy
 from tfrl.models.targets import TargetNetwork
@@ -16,17 +18,8 @@ from tfrl.saving.tracking import components
 from tfrl.settings import OffPolicySettings
 
 
-class OffPolicyAgent(Agent):
-    """Every `train_every` steps: store what is new, then `gradient_steps` times sample a batch, call
-    `train_step` and call `update_targets`."""
-
-    settings_class = OffPolicySettings
-    settings: OffPolicySettings
-
-    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
-        super().__init__(observation_space, action_space, **settings)
-        self.replay = self._memory = Replay(self._layout, self.settings)
-        self.priorities = self.replay.priorities
+class StoredAgent(Agent):
+    """What learning from a replay and from a dataset share: `train_step`, and then `update_targets`."""
 
     def update_targets(self) -> None:
         """Runs after each `train_step`. Moves every `TargetNetwork` attribute by `tau`."""
@@ -51,3 +44,19 @@ class OffPolicyAgent(Agent):
         logs = self._logged(self.train_step, self._for_hooks(batch))
         self.update_targets()
         return logs
+
+
+class OffPolicyAgent(StoredAgent):
+    """Every `train_every` steps: store what is new, then `gradient_steps` times sample a batch, call
+    `train_step` and call `update_targets`."""
+
+    settings_class = OffPolicySettings
+    settings: OffPolicySettings
+
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        self.replay = self._memory = (Hindsight if self.settings.hindsight else Replay)(self._layout, self.settings)
+        self.priorities = self.replay.priorities
+
+    def _show(self, demonstrations: Dataset | None) -> None:
+        self.replay.show(demonstrations)

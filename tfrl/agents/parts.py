@@ -32,6 +32,7 @@ from tfrl.settings import AgentSettings
 from tfrl.spaces.actions import action_layout
 from tfrl.spaces.observations import ObservationLayout
 from tfrl.training.exploration import Exploration
+from tfrl.training.settling import Settling
 
 Trained: TypeAlias = keras.Layer | keras.Variable
 # The process that made the first agent. TensorFlow's threads do not survive a fork.
@@ -110,9 +111,9 @@ class Parts:
         if self.settings.is_recurrent:
             features = self._builder.features(self.encoder.example())
             self.recurrence = Recurrence(features, self._builder.cell(), self.actions)
-        self._update = _Update()
+        self._update, self._settling = _Update(), Settling()
         intake = Intake(self.encoder, self.settings, self._value_scale)
-        self._layout = Layout(intake, self.actions, self.clock, self.recurrence.size if self.recurrence else 0)
+        self._layout = Layout(intake, self.actions, self.clock, self.recurrence)
 
     def __getattr__(self, name: str) -> Any:
         """Settings read as attributes: `agent.gamma`."""
@@ -169,6 +170,9 @@ class Parts:
             )
         return {**update.logs, **logs} if isinstance(logs, Mapping) and logs else logs
 
+    def _held_variables(self) -> list[keras.Variable]:
+        return self.policy.variables if self._settling.active and not isinstance(self.policy.head, Greedy) else []
+
     def _with_memory(self, trained: Sequence[Trained]) -> Sequence[Trained]:
         teaches = self.recurrence is not None and any(one is self._update.teacher for one in trained)
         return [*trained, self.recurrence] if teaches else trained
@@ -189,7 +193,7 @@ class Parts:
         *,
         name: str = "network",
         last: keras.Layer | None = None,
-        with_actions: bool = False,
+        with_actions: bool | int = False,
         copies: int = 1,
         values: bool | None = None,
         bins: int | None = None,
@@ -198,7 +202,7 @@ class Parts:
 
         Args:
             last: a layer to end the built-in network with. `units` counts the outputs before it.
-            with_actions: the input is `[observations, actions]`.
+            with_actions: the input is `[observations, actions]`. A number is their width, if not the action's size.
             copies: that many independent networks as one model, their outputs side by side.
             values: whether the outputs are values, which are multiplied by `value_scale`. By default they are if
                 there is one, or the same number for each Discrete action, or `with_actions`.
@@ -206,9 +210,11 @@ class Parts:
         """
         example = self._example()
         if with_actions:
-            example = [example, tf.zeros([2, self.actions.size])]
+            example = [example, tf.zeros([2, self.actions.size if with_actions is True else with_actions])]
         if values is None:
-            values = with_actions or units == 1 or (not self.actions.shape and units % self.actions.mask_size == 0)
+            values = (
+                bool(with_actions) or units == 1 or (not self.actions.shape and units % self.actions.mask_size == 0)
+            )
         if given is None:
             networks = [self._builder.build(example, units * (bins or 1), last, name) for _ in range(copies)]
         else:
@@ -275,7 +281,7 @@ class Parts:
         """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
         everything = self._with_memory(trained)
         self._update.taught |= (teaches := everything is not trained)
-        groups = _grouped(everything, frozen_too=False)
+        groups = _grouped(everything, frozen_too=False, held=self._held_variables())
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([variable.value for variable in variables])
@@ -296,9 +302,11 @@ class Parts:
         return loss
 
 
-def _grouped(trained: Sequence[Trained], frozen_too: bool) -> list[list[keras.Variable]]:
+def _grouped(
+    trained: Sequence[Trained], frozen_too: bool, held: Sequence[keras.Variable] = ()
+) -> list[list[keras.Variable]]:
     """Each network's variables. One that networks share goes with the first."""
-    seen: set[int] = set()
+    seen = set(map(id, held))
     groups = []
     for one in trained:
         own = [one]

@@ -36,6 +36,8 @@ class EpisodeRestartWarning(UserWarning):
 
 
 class Source:
+    plays = True
+
     def __init__(self, reader: Reader, seed: int, log_info: Sequence[str]) -> None:
         self._reader, self._seed, self.log_info = reader, seed, log_info
         self.keep_actions = False

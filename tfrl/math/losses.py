@@ -48,3 +48,8 @@ def explained_variance(values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
     """1 where `values` [batch] foresee `returns` exactly, and 0 where a constant does as well or they never vary."""
     total = tf.math.reduce_variance(returns)
     return tf.math.divide_no_nan(total - tf.math.reduce_variance(returns - values), total)
+
+
+def expectile_loss(errors: tf.Tensor, expectile: float) -> tf.Tensor:
+    """Squares, of which those of positive `errors` weigh `expectile` and the others the rest of 1."""
+    return tf.where(errors > 0, expectile, 1 - expectile) * tf.square(errors)

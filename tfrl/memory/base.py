@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.compiled.clock import Clock
+from tfrl.envs.group import Env
 from tfrl.memory.batch import Batch
 from tfrl.memory.intake import Intake
-from tfrl.models.recurrence import Sequences
+from tfrl.models.recurrence import Recurrence, Sequences
 from tfrl.spaces.actions import ActionLayout
 from tfrl.spaces.rows import MASKS, SIDES, Room, Rows, State, schema
 
@@ -19,7 +20,7 @@ Inputs = dict[str, tf.Tensor]
 # The agent's look at a batch before any update on it: a replay asks for TD errors, and rollouts for returns.
 Assess = Callable[[Batch], tf.Tensor | Batch]
 # How many updates a block has, and what gives each its batch.
-Draws = tuple[int, Callable[[tf.Tensor], Batch]]
+Draws = tuple[int | tf.Tensor, Callable[[tf.Tensor], Batch]]
 
 
 class Program(NamedTuple):
@@ -38,12 +39,12 @@ class Plan(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What every kind is made from. `state_size` is that of a recurrent policy, or 0."""
+    """What every kind is made from."""
 
     intake: Intake
     actions: ActionLayout
     clock: Clock
-    state_size: int
+    recurrence: Recurrence | None
 
 
 class Memory(abc.ABC):
@@ -51,7 +52,8 @@ class Memory(abc.ABC):
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.intake, self._actions, self._clock, self._state_size = layout
+        self.intake, self._actions, self._clock, recurrence = layout
+        self._state_size = 0 if recurrence is None else recurrence.size
         self._leaves = self.intake.encoder.stored.leaves
         self.steps = 0
         self.num_envs = 1
@@ -85,6 +87,9 @@ class Memory(abc.ABC):
         if num_envs != self.num_envs or masked > self.masked:
             self.num_envs, self.masked = num_envs, self.masked or masked
             vars(self).pop("program", None)
+
+    def meet(self, env: Env) -> None:  # noqa: B027
+        """Before `fit` plays `env`."""
 
     def add(self, rows: Rows) -> None:
         if not self.masked and (MASKS[0] in rows or MASKS[1] in rows):

@@ -11,6 +11,7 @@ from tfrl.settings import AgentSettings
 from tfrl.spaces.rows import SIDES, Rows, State
 
 _ADOPTED_COUNT = 10_000  # The weight of statistics that came with trained networks, through `set_weights`.
+_WARM_COUNT = 1_000_000  # After a warm start, when the policy is too good to have its inputs shifted.
 
 
 class Returns:
@@ -53,6 +54,7 @@ class Intake:
         self.encoder, self._transform = encoder, REWARD_TRANSFORMS.get(settings.reward_transform)
         self._moments = {name: Moments(tuple(variable.shape[1:])) for name, variable in encoder.statistics.items()}
         self._returns, self._value_scale = Returns(settings.gamma) if settings.normalize_rewards else None, value_scale
+        self.counted: list[str] = []  # The fingerprints of the datasets that the statistics include.
         specs = [leaf_specs(encoder.layout.leaves)]
         self._compact = tf.function(encoder.compact, input_signature=specs, autograph=False)
 
@@ -61,11 +63,14 @@ class Intake:
         """Whether observations are to be standardised, and nothing is known of them yet."""
         return any(not (moments.count or self._is_given(name)) for name, moments in self._moments.items())
 
-    def prepare(self, rows: Rows) -> Rows:
+    def transformed(self, rewards: np.ndarray) -> np.ndarray:
+        return self._transform(rewards) if self._transform else rewards
+
+    def prepare(self, rows: Rows, counting: bool = True) -> Rows:
         """`rows` as they are stored: preprocessed, and with the rewards that are learned from, which it counts."""
         if self._transform:
             rows = Rows(rows, rewards=self._transform(rows["rewards"]))
-        if self._returns:
+        if self._returns and counting:
             rows = self._count_rewards(rows, self._returns)
         if self.encoder.preprocess is None:
             return rows
@@ -83,6 +88,17 @@ class Intake:
         self._value_scale.value.assign(np.float32(returns.scale or 1.0), read_value=False)
         return rows
 
+    def allow_for(self, size: float) -> None:
+        """Returns of this size are learned from too."""
+        if self._returns:
+            self._returns.largest = max(self._returns.largest, size)
+
+    def adopt(self) -> None:
+        """Goes on from the statistics that the variables hold now."""
+        for name, moments in self._moments.items():
+            mean, variance = self.encoder.get_moments(name)
+            moments.set_state({"count": _WARM_COUNT, "mean": mean, "variance": variance})
+
     def count_observations(self, stored: Rows) -> None:
         for index, leaf in enumerate(self.encoder.stored.leaves):
             if moments := self._moments.get(leaf.name):
@@ -92,14 +108,21 @@ class Intake:
                 moments.update(stored[f"before_{index}"])
                 self.encoder.set_moments(leaf.name, moments.mean, moments.variance)
 
+    def count_leaf(self, name: str, values: np.ndarray) -> None:
+        """Values that a leaf takes only in learning."""
+        if moments := self._moments.get(name):
+            moments.update(values)
+
     def _is_given(self, name: str) -> bool:
         return bool(np.any(self.encoder.get_moments(name)[0]))
 
     def get_state(self) -> State:
         observations = {name: moments.get_state() for name, moments in self._moments.items()}
-        return {"observations": observations, "returns": self._returns and self._returns.get_state()}
+        returns = self._returns and self._returns.get_state()
+        return {"observations": observations, "returns": returns, "counted": self.counted}
 
     def set_state(self, state: State) -> None:
+        self.counted = state["counted"]
         for name, moments in self._moments.items():
             moments.set_state(state["observations"][name])
         if self._returns:

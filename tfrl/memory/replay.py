@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.errors import UsageError
-from tfrl.machine import memory_bytes
+from tfrl.datasets.dataset import Dataset
 from tfrl.memory.base import Assess, Draws, Inputs, Layout, Plan
 from tfrl.memory.batch import Batch
+from tfrl.memory.logged import Logged
 from tfrl.memory.priorities import Priorities
 from tfrl.memory.ring import Ring
 from tfrl.memory.shared import Shared
@@ -18,24 +18,17 @@ _SHOWN = "shown_"  # Begins the names of the demonstrations' inputs.
 _SHOWN_SHARE = 0.25
 
 
-def _capacity(each: int, settings: OffPolicySettings) -> int:
-    capacity = settings.replay_capacity or max(settings.train_every, min(_MOST_ROWS, _MOST_BYTES // each))
-    memory = memory_bytes()
-    if each * capacity > 0.9 * memory:
-        raise UsageError(
-            f"A replay_capacity of {capacity:,} needs {each * capacity / 1e9:,.1f} GB, and this machine has "
-            f"{memory / 1e9:.1f} GB. Lower replay_capacity below {int(0.9 * memory / each):,}."
-        )
-    return capacity
-
-
 class Replay(Ring):
     """Learning is due at each multiple of `train_every` steps."""
 
+    _settings: OffPolicySettings
+
     def __init__(self, layout: Layout, settings: OffPolicySettings) -> None:
         super().__init__(layout, settings)
-        self.demonstrations: Ring | None = None
-        self._allocate(_capacity(self._row_bytes(), settings))
+        self.demonstrations: Logged | None = None
+        fitting = max(settings.train_every, min(_MOST_ROWS, _MOST_BYTES // self._row_bytes()))
+        capacity = settings.replay_capacity or fitting
+        self._allocate(capacity, f"A replay_capacity of {capacity:,}", "Lower replay_capacity")
         self.priorities = None
         if settings.prioritized:
             self.priorities = Priorities(self.capacity, settings.priority_exponent, settings.importance_exponent)
@@ -43,12 +36,16 @@ class Replay(Ring):
         self._draws = Shared((updates, self._draws_in_batch), np.float64)
         self._counts = Shared((3,), np.int64)
 
-    def show(self, demonstrations: Ring | None) -> None:
-        """Draws a share of each batch from these from now on."""
-        if demonstrations is not self.demonstrations:
-            self.demonstrations = demonstrations
-            self.expect(1, demonstrations is not None and demonstrations.masked)
-            vars(self).pop("program", None)
+    def show(self, dataset: Dataset | None) -> None:
+        """Draws a share of each batch from `dataset` from now on."""
+        if (dataset and dataset.fingerprint) == (self.demonstrations and self.demonstrations.fingerprint):
+            return
+        shown = None
+        if dataset is not None:
+            (shown := Logged(self.layout, self._settings)).load(dataset, counting=True)
+        self.demonstrations = shown
+        self.expect(1, shown is not None and shown.masked)
+        vars(self).pop("program", None)
 
     def expect(self, num_envs: int, masked: bool) -> None:
         super().expect(num_envs, masked)

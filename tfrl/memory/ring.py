@@ -6,12 +6,14 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfrl.errors import UsageError
+from tfrl.machine import memory_bytes
 from tfrl.math.returns import n_step_returns
 from tfrl.memory.base import Inputs, Layout, Memory
 from tfrl.memory.batch import Batch
 from tfrl.memory.frames import FramePool, expected_bytes
 from tfrl.memory.shared import Shared
-from tfrl.settings import OffPolicySettings
+from tfrl.settings import StoredSettings
 from tfrl.spaces.observations import channel_axis
 from tfrl.spaces.rows import SIDES, Rows
 
@@ -21,7 +23,7 @@ _LINKS = ("following", "successors")  # The latter is the same environment's nex
 class Ring(Memory):
     """Row `n % capacity` holds transition number n. A kind says when learning is due, and from which rows."""
 
-    def __init__(self, layout: Layout, settings: OffPolicySettings) -> None:
+    def __init__(self, layout: Layout, settings: StoredSettings) -> None:
         super().__init__(layout)
         self._settings = settings
         # In many dimensions, what followed an action was soon far from what today's policy would do.
@@ -38,7 +40,12 @@ class Ring(Memory):
             each += expected_bytes(leaf) if index in self._images else 2 * math.prod(leaf.shape) * leaf.dtype.itemsize
         return each
 
-    def _allocate(self, capacity: int) -> None:
+    def _allocate(self, capacity: int, subject: str, remedy: str) -> None:
+        if (needed := self._row_bytes() * capacity) > 0.9 * (memory := memory_bytes()):
+            raise UsageError(
+                f"{subject} needs {needed / 1e9:,.1f} GB, and this machine has {memory / 1e9:.1f} GB. "
+                f"{remedy} below {int(0.9 * memory / self._row_bytes()):,}."
+            )
         self.capacity, self.count = capacity, 0
         self._latest: dict[int, int] = {}
         self._pools = {index: FramePool(self._leaves[index], capacity) for index in self._images}

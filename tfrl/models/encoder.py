@@ -38,6 +38,12 @@ def _holds_pixels(space: spaces.Box) -> bool:
     return in_range and sorted(space.shape)[-2] >= 16
 
 
+def moments_of(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance in one of an encoder's variables."""
+    mean, precision, *rest = statistics.astype(float)
+    return mean + sum(rest), np.divide(1, precision**2, out=np.zeros_like(mean), where=precision > 0)
+
+
 class Encoder(keras.Layer):
     """`compact` runs before storage and `encode` after sampling; acting runs both.
 
@@ -78,9 +84,7 @@ class Encoder(keras.Layer):
         self.built = True
 
     def get_moments(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A leaf's mean and variance."""
-        mean, precision, *rest = self.statistics[name].numpy().astype(float)
-        return mean + sum(rest), np.divide(1, precision**2, out=np.zeros_like(mean), where=precision > 0)
+        return moments_of(self.statistics[name].numpy())
 
     def set_moments(self, name: str, mean: np.ndarray, variance: np.ndarray) -> None:
         """A feature that has been constant encodes as 0. No fixed epsilon is added, since that would have a unit."""

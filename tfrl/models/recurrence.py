@@ -36,11 +36,12 @@ def _rows(tensor: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tensor, [-1, *tensor.shape[2:]])
 
 
-def _action_features(layout: ActionLayout, actions: tf.Tensor) -> tf.Tensor:
+def action_features(layout: ActionLayout, actions: tf.Tensor) -> tf.Tensor:
+    """Actions as a network takes them, [batch, width]: discrete ones are one-hot."""
     actions = tf.reshape(actions, [-1, layout.size])
     if layout.parts:
         columns = tf.split(actions, [part.size for _, part in layout.parts], 1)
-        return tf.concat([_action_features(part, one) for (_, part), one in zip(layout.parts, columns)], 1)
+        return tf.concat([action_features(part, one) for (_, part), one in zip(layout.parts, columns)], 1)
     if layout.choices:
         indices = tf.cast(actions, tf.int32)
         return tf.concat([tf.one_hot(indices[:, place], count) for place, count in enumerate(layout.choices)], 1)
@@ -67,7 +68,7 @@ class Recurrence(keras.Layer):
                 f"keras.layers.GRUCell(64), and no whole RNN layer. Received: {cell!r}"
             )
         self._sizes, self._carried = tuple(sizes), sum(sizes)
-        self.size = self._carried + _action_features(actions, np.zeros((1, actions.size), actions.dtype)).shape[1]
+        self.size = self._carried + action_features(actions, np.zeros((1, actions.size), actions.dtype)).shape[1]
         self.built = True
 
     def _inputs(self, encoded: Encoded, states: tf.Tensor) -> tf.Tensor:
@@ -90,7 +91,7 @@ class Recurrence(keras.Layer):
 
     def remember(self, carried: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """The state after `actions`. `carried` may be a whole state, whose action is then replaced."""
-        return tf.concat([carried[:, : self._carried], _action_features(self._actions, actions)], 1)
+        return tf.concat([carried[:, : self._carried], action_features(self._actions, actions)], 1)
 
     def _unroll(
         self, encoder: Encoder, sequences: Sequences, steps: slice, start: tf.Tensor

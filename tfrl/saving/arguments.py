@@ -67,6 +67,7 @@ class Arguments:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], saved: Saved | None) -> None:
         self._count, self._named = len(args), _named(args, kwargs)
+        self.has_networks = any(isinstance(one, keras.Model) for one in self._named.values())
         self.saved_settings = saved[0] if saved else None
         self.dtype_policy: str = saved[1] if saved else keras.config.dtype_policy().name
         self.initial: dict[str, dict[str, object]] = {}  # The parameters that constructing again would give.

@@ -27,7 +27,7 @@ def _members(value: object) -> Iterator[Any]:
 def components(agent: object) -> Iterator[tuple[str, Any]]:
     """Attributes, and the members of those that are containers. The policy, which shares, is last."""
     for name, value in sorted(vars(agent).items(), key=lambda item: item[0] == "policy"):
-        for member in () if name in ("_optimized", "notes") else _members(value):
+        for member in () if name in ("_optimized", "_layout", "notes") else _members(value):
             yield name, member
 
 
@@ -78,6 +78,12 @@ def set_weights(agent: object, weights: Sequence[np.ndarray]) -> None:
             holder.set_weights([next(remaining) for _ in holder.followed])
         else:
             holder.assign(next(remaining))
+
+
+def copy_to_targets(agent: object) -> None:
+    for _, member in components(agent):
+        if isinstance(member, TargetNetwork):
+            member.update()
 
 
 def write_weights(path: Path, weights: Sequence[np.ndarray]) -> None:

@@ -74,7 +74,8 @@ def _from_version_2(tree: State) -> State:
     trainer = tree["state"]["trainer"]
     trainer["source"]["finished"] = [[*figures, [], {}] for figures in trainer["source"]["finished"]]
     trainer["own_loop"] |= {"state": None, "acted": None}
-    trainer["actor"]["states"] = None
+    trainer["actor"] |= {"states": None, "settling": {}}
+    trainer["memory"]["intake"]["counted"] = []
     return tree
 
 

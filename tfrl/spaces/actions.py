@@ -163,7 +163,7 @@ class JointLayout(ActionLayout):
             return np.ravel(mask)
         masks = []
         for leaf, part in self.parts:
-            own = mask
+            own: Raw = mask
             for key in leaf.path:
                 own = own.get(key) if isinstance(own, dict) else own and own[key]
             masks += [part.read_masks([own])[0]] if part.choices else []

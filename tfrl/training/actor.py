@@ -16,6 +16,7 @@ from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import State
 from tfrl.training.evaluation import Choose
 from tfrl.training.exploration import Exploration, PolicySampling, WarmUp
+from tfrl.training.settling import Settling
 
 
 class Actor:
@@ -28,7 +29,9 @@ class Actor:
         warm_up: WarmUp,
         random: np.random.Generator,
         settings: AgentSettings,
+        settling: Settling,
     ) -> None:
+        self.settling = settling
         self._policy, self.exploration, self._random, self._settings = policy, exploration, random, settings
         self._warm_up, self._noise_size = warm_up, policy.head.noise_size
         self._to_env = tf.function(policy.to_env, autograph=False)
@@ -89,11 +92,11 @@ class Actor:
     ) -> Decision:
         """As in training. `first` says which environments begin an episode."""
         with self._lock:
-            if step < self._warm_up.steps:
+            if step < self._warm_up.steps and not self.settling.until:
                 actions = self._warm_up.next(self._random, step, first, self._policy.head.actions.size)
                 state = self.after(observed, state, actions) if self.state_size else None
                 return self._to_env(actions).numpy(), actions, state
-            runner = self.lagging.runner if self.lagging and lag else self.runner
+            runner = self.lagging.runner if self.lagging and (lag or self.settling.active) else self.runner
             return runner(observed, self.exploration.next(self._random, step, first, self._noise_size), state)
 
     def explore(self, observed: Observed, first: np.ndarray, step: int) -> Choice:
@@ -109,12 +112,13 @@ class Actor:
     def get_state(self) -> State:
         held = self.lagging and [variable.numpy() for variable in self.lagging.variables]
         noises = {"exploration": self.exploration.get_state(), "warm_up": self._warm_up.get_state()}
-        return {**noises, "held": held, "states": self._states}
+        return {**noises, "held": held, "states": self._states, "settling": vars(self.settling)}
 
     def set_state(self, state: State) -> None:
         self.exploration.set_state(state["exploration"])
         self._warm_up.set_state(state["warm_up"])
         self._states = state["states"]
+        vars(self.settling).update(state["settling"])
         self.lagging = None if state["held"] is None else _Lagging(self._policy, self._settings)
         if self.lagging:
             for variable, value in zip(self.lagging.variables, state["held"], strict=True):

@@ -113,9 +113,9 @@ def fit(
                 break  # Stopped as the epoch began: logging it would repeat the last row.
             logs = {
                 "steps": model.steps,
-                "episodes": loop.episodes,
+                **({"episodes": loop.episodes} if loop.source.plays else {}),
                 "updates": loop.learner.updates,
-                **_episode_logs(reported, loop.source.log_info),
+                **(_episode_logs(reported, loop.source.log_info) if loop.source.plays else {}),
                 **loop.learner.pop_logs(),
                 **loop.actor.exploration.logs(model.steps),
                 "steps_per_second": (model.steps - start_step) / (time.perf_counter() - start_time),

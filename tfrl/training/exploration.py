@@ -4,7 +4,7 @@ import abc
 
 import numpy as np
 
-from tfrl.math.schedules import Rate, values_at
+from tfrl.math.schedules import Linear, Rate, values_at
 from tfrl.models.heads import StochasticHead
 from tfrl.spaces.rows import State
 
@@ -42,6 +42,11 @@ class Exploration(abc.ABC):
 
     def _lengths(self, random: np.random.Generator, table: np.ndarray) -> np.ndarray:
         return zeta_lengths(random, table.shape[:2], self._hold)
+
+    def skip_schedules(self) -> None:
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Linear):
+                setattr(self, name, value.end)
 
     def logs(self, step: int) -> dict[str, float]:
         return {}

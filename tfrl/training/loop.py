@@ -16,6 +16,7 @@ from tfrl.envs.source import Episode, Source
 from tfrl.memory.base import Memory
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import Room, Rows, State
+from tfrl.training import settling
 from tfrl.training.actor import Actor
 from tfrl.training.learner import Learner
 
@@ -76,8 +77,21 @@ class Loop:
         self._env = env
         self.source.attach(env, self.memory.steps)
         self.source.lend()
-        self.memory.expect(self.source.envs.count, self.source.observed.masks is not None)
+        if self.source.plays:
+            self.memory.meet(env)
+            self.memory.expect(self.source.envs.count, self.source.observed.masks is not None)
         self.trace()
+
+    def start_warm(self, policy_learns_values: bool) -> None:
+        """The policy has come trained. One that is its own critic has to learn, so a copy of it acts."""
+        self.memory.intake.adopt()
+        if self.source.plays:
+            self.actor.settling.until, self.actor.settling.active = self.memory.steps + settling.STEPS, True
+            self.actor.exploration.skip_schedules()
+            self.learner.forget_trace()
+            self.actor.lagging = None
+            if policy_learns_values:
+                self.actor.hold()
 
     def trace(self) -> None:
         self.learner.prepare(self.memory.program, self.actor.runner.weights)
@@ -116,7 +130,12 @@ class Loop:
             self._tell(listeners.block_begin, (learner.updates, {}))
         self.trace()
         plan = memory.plan(self._random, learner.updates)
-        if plan.updates and overlap and actor.runner.heavy:
+        if actor.settling.active:
+            actor.follow(learner.run(plan, memory.steps))
+            if plan.updates and memory.steps >= actor.settling.until:
+                actor.settling.active, actor.lagging = False, None
+                learner.forget_trace()
+        elif plan.updates and overlap and actor.runner.heavy:
             actor.hold()  # Until the next block starts, however soon this one ends: no action depends on timing.
             learner.start(plan, memory.steps)
         else:
