@@ -20,9 +20,9 @@ def record(env, choose, episodes):
     env = Recorder(env)
     env.action_space.seed(0)
     for seed in range(episodes):
-        (observation, info), over = env.reset(seed=seed), False
+        info, over = env.reset(seed=seed)[1], False
         while not over:
-            observation, _, *flags, info = env.step(choose(env.unwrapped, info))
+            _, _, *flags, info = env.step(choose(env.unwrapped, info))
             over = any(flags)
     return env.dataset()
 
@@ -81,7 +81,7 @@ def test_logs_that_cannot_teach_are_refused():
     forbidden = tfrl.Dataset(np.eye(2), [0, 1], [1, 0], action_masks=[[1, 1], [1, 0]])
     with pytest.raises(tfrl.UsageError, match="step 1 is one that its mask forbids"):
         offline("BC", forbidden).fit(forbidden, 1)
-    with pytest.raises(tfrl.UsageError, match="Expected a tfrl.Dataset"):
+    with pytest.raises(tfrl.UsageError, match=r"Expected a tfrl\.Dataset"):
         offline("BC", single).fit(Wander(), 1)
     with pytest.raises(tfrl.UsageError, match="train BC on them"):
         make("PPO", Wander()).fit(Wander(), 1, demonstrations=single)
@@ -112,16 +112,16 @@ def test_a_clone_goes_on_online_and_keeps_its_policy(clones, name, kind, tmp_pat
     agent = make(name, env, **tfrl.network_settings(path))
     agent.load_weights(path)
     assert agent.evaluate(env, 10, seed=0).mean_return > 0.85 * env.pay
-    start = agent.policy.network.get_weights()[0]
+    start = agent.policy.network.get_weights()[2]
     first = agent.fit(env, 40, verbose=0).history
     assert first["mean_return"][0] > 0.55 * env.pay  # No random steps, though it explores.
     assert agent.updates
-    assert np.array_equal(start, agent.policy.network.get_weights()[0]) == (name != "DQN")
+    assert np.array_equal(start, agent.policy.network.get_weights()[2]) == (name != "DQN")
     if name in ("DQN", "TD3"):
         agent.save(tmp_path)
         (resumed := tfrl.load(tmp_path)).fit(env, 40, verbose=0)
     agent.fit(env, 40, verbose=0)
-    assert not np.array_equal(start, agent.policy.network.get_weights()[0])
+    assert not np.array_equal(start, agent.policy.network.get_weights()[2])
     if name in ("DQN", "TD3"):
         assert_same_weights(agent, resumed)
 
@@ -184,7 +184,7 @@ def test_hindsight_gives_each_goal_its_own_returns():
         observation = following
     replay, draws = agent.replay, np.random.default_rng(0).random(400)
     batch = replay._sampled(replay.tensors(), tf.constant((4 * draws).astype(np.int32)), tf.constant(draws))
-    (start, goal, _), (end, next_goal, _) = (np.hstack(one).T for one in (batch.observations, batch.next_observations))
+    (start, _, goal), (end, _, next_goal) = (np.hstack(one).T for one in (batch.observations, batch.next_observations))
     assert (goal == next_goal).all()
     assert np.mean(goal == 9) == pytest.approx(0.2, abs=0.06)
     # By the distance to the goal: the rewards, the discount and the steps taken.

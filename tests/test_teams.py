@@ -56,7 +56,7 @@ def test_a_joint_distribution_sums_its_parts():
     # A mean of 0.5, logits for chances of 1 to 3, and a deviation of 2.
     distribution = head.distribution(tf.constant([[0.5, 0.0, np.log(3), np.log(2)]], tf.float32))
     normal = np.log(2 * np.sqrt(2 * np.pi))
-    assert float(distribution.log_prob([[2.5, 1.0]])[0]) == pytest.approx(-0.5 - normal + np.log(0.75))
+    assert float(distribution.log_prob(tf.constant([[2.5, 1.0]]))[0]) == pytest.approx(-0.5 - normal + np.log(0.75))
     assert float(distribution.entropy()[0]) == pytest.approx(0.5 + normal - 0.25 * np.log(0.25) - 0.75 * np.log(0.75))
 
 

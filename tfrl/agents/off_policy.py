@@ -32,7 +32,8 @@ class StoredAgent(Agent):
         raise UsageError(f"prioritized=True needs {type(self).__name__} to define compute_errors(batch).")
 
     def _for_hooks(self, batch: Batch) -> Batch:
-        if isinstance(head := self.policy.head, Greedy):
+        head = self.policy.head
+        if isinstance(head, Greedy):
             masks = {name: head.legal(getattr(batch, name)) for name in ("action_masks", "next_action_masks")}
             batch = batch._replace(actions=head.indices(batch.actions), **masks)
         return self._encoded(batch)

@@ -280,7 +280,8 @@ class Parts:
     ) -> tf.Tensor:
         """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
         everything = self._with_memory(trained)
-        self._update.taught |= (teaches := everything is not trained)
+        teaches = everything is not trained
+        self._update.taught |= teaches
         groups = _grouped(everything, frozen_too=False, held=self._held_variables())
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:

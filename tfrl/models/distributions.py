@@ -33,6 +33,13 @@ def squashed_gaussian(means: tf.Tensor, deviations: tf.Tensor) -> tfp.distributi
     return tfd.TransformedDistribution(gaussian(means, deviations), tfp.bijectors.Tanh())
 
 
-def joint(parts: Sequence[tfp.distributions.Distribution]) -> tfp.distributions.Distribution:
-    """Over the parts' actions end to end. Its `distributions` is the JointDistribution of the parts themselves."""
-    return tfd.Blockwise(tfd.JointDistributionSequential(list(parts)), dtype_override=tf.float32)
+class Joint(tfd.JointDistributionSequential):  # type: ignore[name-defined]
+    """Of independent parts. `log_prob` also takes their actions end to end, as a batch holds them."""
+
+    def log_prob(self, actions: tf.Tensor | Sequence[tf.Tensor]) -> tf.Tensor:
+        if tf.is_tensor(actions):
+            columns = tf.split(actions, [part.event_shape.num_elements() for part in self.model], 1)
+            actions = [
+                tf.cast(tf.reshape(one, [-1, *part.event_shape]), part.dtype) for one, part in zip(columns, self.model)
+            ]
+        return super().log_prob(actions)

@@ -252,7 +252,7 @@ class Joint(StochasticHead):
         return tf.concat([head.noise(one) for head, one in zip(self._heads, tf.split(uniform, self._widths, 1))], 1)
 
     def distribution(self, outputs: tf.Tensor, masks: tf.Tensor | None = None) -> Distribution:
-        return _distributions().joint(
+        return _distributions().Joint(
             [head.distribution(own, legal) for head, own, legal in self._parts(outputs, masks)]
         )
 

@@ -85,7 +85,7 @@ def _copy_policy(agent: Saved, source: Source) -> None:
     leaves = [tf.cast(one, leaf.dtype) for one, leaf in zip(examples, policy.encoder.layout.leaves)]
     expected = source.serve(examples)
     kinds = _kind(expected), _kind(policy.serve(leaves))
-    variables = [one for one in policy.weights[len(policy.encoder.statistics) :] if one.shape]
+    variables = [one for one in policy.weights[len(policy.encoder.statistics) :] if len(one.shape)]
     weights: Any = source.weights
     if kinds[0] != kinds[1]:
         end = len(weights) - (len(policy.recurrence.weights) if policy.recurrence else 0)
