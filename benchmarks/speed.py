@@ -1,14 +1,12 @@
-"""Runs the same work in tfrl, Stable-Baselines3 and SBX, and prints Markdown tables."""
+"""Runs the same work in tfrl and its peers, and prints a Markdown table."""
 
 import argparse
 import contextlib
 import json
-import math
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -16,20 +14,21 @@ import peers
 import workloads
 from matplotlib.figure import Figure
 
-LIBRARIES = {"tfrl": "tfrl", "SB3": "stable_baselines3", "SBX": "sbx"}
+LIBRARIES = {"tfrl": "tfrl", "SB3": "stable_baselines3", "SBX": "sbx", "sb3-contrib": "sb3_contrib"}
+TORCH = ("SB3", "sb3-contrib", "d3rlpy")  # These get the better of one and two threads.
 
 
 @contextlib.contextmanager
-def worker(library, name, seed=0):
+def worker(library, name, seed=0, limit=0):
     """Gives a function that sends the worker a line, if any, and returns its reply."""
-    interpreter = sys.executable if library == "tfrl" else peers.python()
+    interpreter = sys.executable if library == "tfrl" else peers.python(library)
     command = [
         interpreter,
         Path(__file__).with_name("worker.py"),
-        LIBRARIES[library],
+        LIBRARIES.get(library, library),
         name,
-        str(seed),
-        str(time.time()),
+        f"{seed}",
+        f"{limit}",
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
@@ -51,51 +50,37 @@ def worker(library, name, seed=0):
 
 def throughput(name, repeats, seconds):
     """The libraries take turns, so that a slow spell of the machine hits them all."""
+    libraries = ("tfrl", *workloads.THROUGHPUT[name].peers)
     with contextlib.ExitStack() as stack:
-        workers, sizes = {}, {}
-        for library in LIBRARIES:
-            workers[library] = stack.enter_context(worker(library, name))
+        workers, sizes = {library: stack.enter_context(worker(library, name)) for library in libraries}, {}
+        for library in libraries:
             sizes[library] = workers[library]()["parameters"]
-            workers[library](f"{seconds / 4} 0")  # Warms up, and sizes the first window.
-        windows = {("tfrl", 0): [], ("SB3", 1): [], ("SB3", 2): [], ("SBX", 0): []}
+        for library in libraries:
+            workers[library]("0.5 0")  # Warms up, and sizes the first window.
+        windows = {(one, threads): [] for one in libraries for threads in ((1, 2) if one in TORCH else (0,))}
         for _ in range(repeats):
             for library, threads in windows:
                 windows[library, threads].append(workers[library](f"{seconds} {threads}"))
-    ratios = {
-        library: {window["updates"] / window["steps"] for window in runs} for (library, _), runs in windows.items()
-    }
-    if len(set(sizes.values())) > 1 or len(set.union(*ratios.values())) > 1:
-        raise RuntimeError(f"{name} is not the same work everywhere: parameters {sizes}, updates a step {ratios}")
+    updates = {window["updates"] / window["steps"] for runs in windows.values() for window in runs}
+    # A recurrent tfrl policy also sees its previous action, and d3rlpy's actor has a deviation.
+    if not all(-0.001 < sizes["tfrl"] / size - 1 < 0.05 for size in sizes.values()) or len(updates) > 1:
+        raise RuntimeError(f"{name} is not the same work everywhere: parameters {sizes}, updates a step {updates}")
     ranked = sorted(windows.items(), key=lambda item: median(window["rate"] for window in item[1]))
-    best = {library: runs for (library, _), runs in ranked}
-    rates = {library: [window["rate"] for window in best[library]] for library in LIBRARIES}
-    ratio = median(rates["tfrl"]) / max(median(rates["SB3"]), median(rates["SBX"]))
-    cells = [
-        f"{median(values):,.0f} ±{(max(values) - min(values)) / 2 / median(values):.0%}" for values in rates.values()
-    ]
-    return ratio, [*cells, " / ".join(f"{best[library][-1]['megabytes']:,.0f}" for library in LIBRARIES)]
+    return {library: runs for (library, _), runs in ranked}
 
 
-def time_to_solve(name, repeats):
-    times = {library: [] for library in LIBRARIES}
-    for seed in range(repeats):
-        for library, values in times.items():
-            with worker(library, name, seed) as ask:
-                values.append(ask()["seconds"] or math.inf)
-    ratio = min(median(times["SB3"]), median(times["SBX"])) / median(times["tfrl"])
-    return ratio, [
-        f"{median(values):.1f} ({', '.join(f'{one:.1f}' for one in values)})".replace("inf", "never")
-        for values in times.values()
-    ]
+def cell(runs):
+    rates = [window["rate"] for window in runs]
+    return f"{median(rates):,.0f} ±{(max(rates) - min(rates)) / 2 / median(rates):.0%}, {runs[-1]['megabytes']:,.0f} MB"
 
 
 def draw(ratios, path):
-    figure = Figure(figsize=(6, 3.8), dpi=130, layout="constrained")
+    figure = Figure(figsize=(6, 4.6), dpi=130, layout="constrained")
     axes = figure.subplots()
-    targets = [(workloads.THROUGHPUT | workloads.SOLVE)[name].target for name in ratios]
+    targets = [workloads.THROUGHPUT[name].target for name in ratios]
     axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#56B4E9"), fmt="%.1fx", label_type="center")
     axes.plot(targets, list(ratios), "k|", markersize=14, label="target")
-    axes.set_xlabel("tfrl's speed over the faster of Stable-Baselines3 and SBX")
+    axes.set_xlabel("tfrl's speed over the faster peer's")
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     axes.legend(loc="center right")
@@ -103,35 +88,20 @@ def draw(ratios, path):
 
 
 def main():
-    everything = workloads.THROUGHPUT | workloads.SOLVE
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=everything, default=list(everything))
-    parser.add_argument("--repeats", type=int, default=3, help="windows of a workload, and seeds of a task")
-    parser.add_argument("--seconds", type=float, default=1.5, help="of each window")
+    parser.add_argument("--only", nargs="+", choices=workloads.THROUGHPUT, default=list(workloads.THROUGHPUT))
+    parser.add_argument("--repeats", type=int, default=3, help="windows of a workload")
+    parser.add_argument("--seconds", type=float, default=3.2, help="of each window")
     parser.add_argument("--chart", type=Path, help="a picture to write")
     options = parser.parse_args()
     ratios = {}
-    tables = (
-        (
-            workloads.THROUGHPUT,
-            "| steps a second | tfrl | SB3 | SBX | peak MB | ratio | target |",
-            lambda name: throughput(name, options.repeats, options.seconds),
-        ),
-        (
-            workloads.SOLVE,
-            "| seconds to solve | tfrl | SB3 | SBX | ratio | target |",
-            lambda name: time_to_solve(name, options.repeats),
-        ),
-    )
-    for group, header, measure in tables:
-        if names := [name for name in options.only if name in group]:
-            print(f"\n{header}\n{'|---' * (header.count('|') - 1)}|")
-        for name in names:
-            ratios[name], cells = measure(name)
-            print(
-                f"| `{name}` | {' | '.join(cells)} | **{ratios[name]:.1f}x** | {group[name].target}x |",
-                flush=True,
-            )
+    print("| steps a second | tfrl | peers | ratio | target |\n|---|---|---|---|---|")
+    for name in options.only:
+        best, work = throughput(name, options.repeats, options.seconds), workloads.THROUGHPUT[name]
+        rates = {library: median(window["rate"] for window in runs) for library, runs in best.items()}
+        ratios[name] = rates["tfrl"] / max(rates[peer] for peer in work.peers)
+        others = "; ".join(f"{peer} {cell(best[peer])}" for peer in work.peers)
+        print(f"| `{name}` | {cell(best['tfrl'])} | {others} | **{ratios[name]:.2f}x** | {work.target}x |", flush=True)
     if options.chart:
         draw(ratios, options.chart)
 

@@ -10,17 +10,14 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-# RL Zoo's tuned settings, except that DDPG starts to learn at step 1,000 and not 10,000.
+# RL Zoo's tuned settings. Its lander's exploration ends after 12% of 100,000 steps.
 ZOO = {
     "DQN": {
-        "learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1_000,
-        "target_update_interval": 10, "train_freq": 256, "gradient_steps": 128, "exploration_fraction": 0.16,
-        "exploration_final_eps": 0.04, "policy_kwargs": {"net_arch": [256, 256]},
+        "learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0,
+        "target_update_interval": 250, "train_freq": 4, "gradient_steps": 4, "exploration_final_eps": 0.1,
+        "exploration_fraction": 12_000 / workloads.MOST_STEPS, "policy_kwargs": {"net_arch": [256, 256]},
     },
-    "DDPG": {
-        "learning_rate": 1e-3, "gamma": 0.98, "buffer_size": 200_000, "learning_starts": 1_000,
-        "action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.1)), "policy_kwargs": {"net_arch": [400, 300]},
-    },
+    "SAC": {"learning_starts": 10_000},
 }  # fmt: skip
 
 
@@ -35,8 +32,10 @@ class Learner:
         else:
             env = DummyVecEnv([lambda: gymnasium.make(work.env)] * getattr(work, "envs", 1))
         settings = ZOO[work.algorithm] if isinstance(work, workloads.Task) else self._settings(env, games)
-        algorithm = getattr(importlib.import_module(library), work.algorithm)
-        self.model = algorithm("CnnPolicy" if games else "MlpPolicy", env, seed=seed, device="cpu", **settings)
+        recurrent = library == "sb3_contrib"
+        algorithm = getattr(importlib.import_module(library), "RecurrentPPO" if recurrent else work.algorithm)
+        policy = "CnnPolicy" if games else "MlpLstmPolicy" if recurrent else "MlpPolicy"
+        self.model = algorithm(policy, env, seed=seed, device="cpu", **settings)
 
     def _settings(self, env, games):
         work = self.work
@@ -44,6 +43,12 @@ class Learner:
             "batch_size": work.batch,
             "policy_kwargs": {} if games and self.library != "sbx" else {"net_arch": list(work.hidden)},
         }
+        if work.memory:  # One LSTM for the actor and the critic, as in tfrl.
+            settings["policy_kwargs"] |= {
+                "lstm_hidden_size": work.memory,
+                "shared_lstm": True,
+                "enable_critic_lstm": False,
+            }
         if work.algorithm == "PPO":
             return settings | {"n_steps": work.steps, "n_epochs": work.updates}
         settings |= {"train_freq": work.steps, "gradient_steps": work.updates}

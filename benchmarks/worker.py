@@ -1,6 +1,8 @@
-"""One library on one workload, in a process of its own: worker.py LIBRARY WORKLOAD SEED STARTED."""
+"""One library on one workload, in a process of its own: worker.py LIBRARY WORKLOAD SEED LIMIT."""
 
+import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -15,13 +17,9 @@ def reply(**values):
 
 
 def make_learner(library, work, seed):
-    if library == "tfrl":
-        import with_tfrl
-
-        return with_tfrl.Learner(work, seed)
-    import with_peer
-
-    return with_peer.Learner(work, seed, library)
+    if library in ("tfrl", "rejax", "d3rlpy"):
+        return importlib.import_module(f"with_{library}").Learner(work, seed)
+    return importlib.import_module("with_peer").Learner(work, seed, library)
 
 
 def serve_windows(learner, work):
@@ -59,35 +57,39 @@ def score(learner, envs, seed):
     return returns.mean()
 
 
-def solve(learner, task, started, library):
-    """Seconds from the process's start to the first 20 episodes at the score, without the time they take."""
-    envs, paused, solved_at = gymnasium.make_vec(task.env, 20, "sync"), 0.0, None
+def solve(learner, task, limit, library):
+    """Processor seconds from the start, without evaluation, until 5 episodes reach the score and 20 more confirm it."""
+    few, many = (gymnasium.make_vec(task.env, count, "sync") for count in (5, 20))
+    found = {"seconds": 0.0, "solved": False, "best": -np.inf}
+    paused = 0.0
 
     def keep_going(*_):
-        nonlocal paused, solved_at
+        nonlocal paused
         steps = learner.agent.steps if library == "tfrl" else learner.model.num_timesteps
-        if steps % workloads.EVALUATE_EVERY == 0:
+        if steps % task.every == 0:
             learner.counts()  # Waits for work that is still queued.
-            start = time.time()
-            if score(learner, envs, 10**6 + steps) >= task.score:
-                solved_at = start - started - paused
-            paused += time.time() - start
-        return solved_at is None
+            start = time.process_time()
+            if (mean := score(learner, few, 10**6 + steps)) >= task.score:
+                mean = score(learner, many, 2 * 10**6 + steps)
+            found.update(
+                seconds=start - paused, steps=steps, solved=bool(mean >= task.score), best=max(found["best"], mean)
+            )
+            paused += time.process_time() - start
+        return not found["solved"] and found["seconds"] < limit
 
     if library == "tfrl":
-        while learner.agent.steps < task.budget and solved_at is None:
-            learner.train(workloads.EVALUATE_EVERY)
-            keep_going()
+        learner.train(task.every)
+        while keep_going():
+            learner.train(task.every)
     else:
-        learner.train(task.budget, keep_going)  # One call, since their schedules follow its length.
-    reply(seconds=solved_at, steps=learner.counts()[0])
+        learner.train(workloads.MOST_STEPS, keep_going)  # One call, since their schedules follow its length.
+    reply(**found)
 
 
 if __name__ == "__main__":
-    library, name, seed, started = sys.argv[1:]
-    work = (workloads.THROUGHPUT | workloads.SOLVE)[name]
-    learner = make_learner(library, work, int(seed))
+    library, name, seed, limit = sys.argv[1:]
     if name in workloads.SOLVE:
-        solve(learner, work, float(started), library)
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        solve(make_learner(library, workloads.SOLVE[name], int(seed)), workloads.SOLVE[name], float(limit), library)
     else:
-        serve_windows(learner, work)
+        serve_windows(make_learner(library, workloads.THROUGHPUT[name], int(seed)), workloads.THROUGHPUT[name])

@@ -79,7 +79,7 @@ class AgentSettings(Checked):
     log_info: tuple[str, ...] = setting((), sequence(TEXT), "keys of an episode's last info, logged as mean_KEY")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
-    revision: int = setting(2, number(1, 2, whole=True), "of the details that have no setting; stored runs keep theirs")
+    revision: int = setting(3, number(1, 3, whole=True), "of the details that have no setting; stored runs keep theirs")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,7 +143,7 @@ class OffPolicySettings(StoredSettings):
     train_every: int = setting(32, COUNT, "environment steps between blocks of updates")
     gradient_steps: int | None = setting(None, optional(COUNT), "updates in a block; none: by updates_per_step")
     updates_per_step: float = setting(1.0, SIZE, "updates for each environment step, and at least one a block")
-    overlap_updates: bool = setting(True, SWITCH, "with a heavy network, steps the environment while a block runs")
+    overlap_updates: bool = setting(True, SWITCH, "steps the environment while a long block runs")
     hindsight: bool = setting(False, SWITCH, "also learns as if what was reached later had been the goal")
     prioritized: bool = setting(False, SWITCH, "samples by TD error, with importance weights")
     priority_exponent: float = setting(0.6, FRACTION, "0 samples uniformly, 1 in proportion to the error")

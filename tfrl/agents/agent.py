@@ -4,6 +4,7 @@ import abc
 import functools
 import math
 import os
+import sys
 import threading
 import warnings
 import zlib
@@ -30,6 +31,7 @@ from tfrl.memory.base import Memory
 from tfrl.memory.batch import Batch
 from tfrl.models.heads import Greedy, StochasticHead
 from tfrl.saving import checkpoint, export, info, sources, tracking, transfer
+from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Raw
 from tfrl.spaces.reader import Reader, mask_leaf, read_state
 from tfrl.spaces.rows import Room, State
@@ -84,7 +86,7 @@ class Agent(Parts, metaclass=Construction):
             Learner(hooks, settings),
             Actor(self.policy, self.exploration, warm_up, random, settings, self._settling),
             random,
-            overlap=getattr(settings, "overlap_updates", False),
+            overlap=_fewest_overlapped_updates(settings),
         )
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -363,6 +365,13 @@ class Agent(Parts, metaclass=Construction):
     def set_state(self, state: State) -> None:
         self.trainer.set_state(state["trainer"])
         self.env_info, self._last_score, self.notes = state["environment"], state["last_score"], state["notes"]
+
+
+def _fewest_overlapped_updates(settings: AgentSettings) -> float:
+    """Handing a block to another thread costs as much as a few small updates."""
+    if not getattr(settings, "overlap_updates", False):
+        return math.inf
+    return 16 if settings.revision > 2 else sys.maxsize
 
 
 def _require_free(path: PathLike, overwrite: bool) -> None:

@@ -1,6 +1,6 @@
 """Runs a policy for an environment step, at far less than the cost of a TensorFlow call."""
 
-import contextlib
+import copy
 import functools
 import itertools
 import math
@@ -31,15 +31,11 @@ _HEAVY = 1_000_000
 
 
 class Runner:
-    """Light networks run in LiteRT, on a copy of the weights. Others run through TensorFlow. Not thread-safe.
+    """Light networks run in LiteRT, on a copy of the weights. Others run through TensorFlow. Not thread-safe."""
 
-    Args:
-        variables: to act on, in place of the policy's own.
-    """
-
-    def __init__(self, policy: Policy, settings: AgentSettings, variables: list[tf.Variable] | None = None) -> None:
-        self._policy, self._eager, self._variables = policy, settings.run_eagerly, variables
-        self._calls: dict[tuple[int, bool], Call] = {}
+    def __init__(self, policy: Policy, settings: AgentSettings) -> None:
+        self._policy, self._eager = policy, settings.run_eagerly
+        self._variables: list[tf.Variable] | None = None
         self._models: dict[bool, bytes | None] = {}
         self.heavy = self._jit = convertible = False
         if not self._eager:
@@ -50,11 +46,22 @@ class Runner:
             convertible = not self.heavy and all(weight.dtype == "float32" for weight in policy.weights)
         # The variables that LiteRT holds copies of.
         self.weights = list(policy.weights) if convertible else []
+        self._read = compile_call(lambda: [flatten(self.weights)], [], jit=False) if self.weights else None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._calls: dict[tuple[int, bool], Call] = {}
         ends = [0, *itertools.accumulate(math.prod(weight.shape) for weight in self.weights)]
         self._values, self._version = bytearray(4 * ends[-1]), 0
         self._flat = np.frombuffer(self._values, np.float32)
         self._parts = [part.reshape(one.shape) for part, one in zip(np.split(self._flat, ends[1:]), self.weights)]
-        self._read = compile_call(lambda: [flatten(self.weights)], [], jit=False) if self.weights else None
+
+    def twin(self, variables: list[tf.Variable]) -> "Runner":
+        """One that acts on `variables` in place of the policy's, or in LiteRT on what it is given to `load`."""
+        twin = copy.copy(self)
+        twin._variables = variables
+        twin._start_afresh()
+        return twin
 
     def __call__(self, observed: Observed, noise: np.ndarray, state: np.ndarray | None = None) -> Decision:
         leaves, masks = observed
@@ -95,9 +102,7 @@ class Runner:
         policy, count = self._policy, len(self._policy.encoder.layout.leaves)
         noise, *rest = inputs[count:]
         state = rest.pop(0) if policy.state_size else None
-        held = self._variables and keras.StatelessScope(list(zip(policy.variables, self._variables)))
-        with held or contextlib.nullcontext():
-            _, actions, state = policy.decide(inputs[:count], rest[0] if rest else None, noise, state)
+        _, actions, state = policy.decide(inputs[:count], rest[0] if rest else None, noise, state)
         return [policy.to_env(actions), actions, *([] if state is None else [state])]
 
     def _call_for(self, size: int, masked: bool) -> Call:
@@ -106,10 +111,16 @@ class Runner:
         return self._calls[size, masked]
 
     def _in_tensorflow(self, size: int, masked: bool) -> Call:
-        traced = None if self._eager else compile_call(self._choose, self._specs(masked, size), self._jit)
+        def choose(*inputs: tf.Tensor) -> list[tf.Tensor]:
+            if self._variables is None:
+                return self._choose(*inputs)
+            with keras.StatelessScope(list(zip(self._policy.variables, self._variables))):
+                return self._choose(*inputs)
+
+        traced = None if self._eager else compile_call(choose, self._specs(masked, size), self._jit)
 
         def call(inputs: list[np.ndarray]) -> Decision:
-            env_actions, actions, *state = traced(inputs) if traced else self._choose(*map(tf.constant, inputs))
+            env_actions, actions, *state = traced(inputs) if traced else choose(*map(tf.constant, inputs))
             return env_actions.numpy(), actions.numpy(), state[0].numpy() if state else None
 
         return call

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 from tfrl.compiled.calls import compile_call
 from tfrl.compiled.runner import Decision, Runner
 from tfrl.envs.source import Choice
+from tfrl.math.packing import flatten
 from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Observed
@@ -54,8 +56,8 @@ class Actor:
 
     def hold(self) -> None:
         """Keeps the current weights for `explore`, whatever a block does to the variables meanwhile."""
-        self.lagging = self.lagging or _Lagging(self._policy, self._settings)
-        self.lagging.copy([])
+        self.lagging = self.lagging or _Lagging(self._policy, self.runner)
+        self.lagging.copy()
 
     def start(self, state: np.ndarray | None, count: int) -> np.ndarray | None:
         """`state`, or with memory and none given, the one that episodes begin with."""
@@ -110,7 +112,7 @@ class Actor:
         return env_actions, actions, states
 
     def get_state(self) -> State:
-        held = self.lagging and [variable.numpy() for variable in self.lagging.variables]
+        held = self.lagging and self.lagging.get_state()
         noises = {"exploration": self.exploration.get_state(), "warm_up": self._warm_up.get_state()}
         return {**noises, "held": held, "states": self._states, "settling": vars(self.settling)}
 
@@ -119,20 +121,40 @@ class Actor:
         self._warm_up.set_state(state["warm_up"])
         self._states = state["states"]
         vars(self.settling).update(state["settling"])
-        self.lagging = None if state["held"] is None else _Lagging(self._policy, self._settings)
+        self.lagging = None if state["held"] is None else _Lagging(self._policy, self.runner)
         if self.lagging:
-            for variable, value in zip(self.lagging.variables, state["held"], strict=True):
-                variable.assign(value)
+            self.lagging.set_state(state["held"])
 
 
 class _Lagging:
-    def __init__(self, policy: Policy, settings: AgentSettings) -> None:
-        self.variables = [tf.Variable(variable.value, trainable=False) for variable in policy.variables]
-        self.runner = Runner(policy, settings, self.variables)
+    """A copy of the policy's variables, and what acts on it."""
+
+    def __init__(self, policy: Policy, runner: Runner) -> None:
+        self._variables = [tf.Variable(variable.value, trainable=False) for variable in policy.variables]
+        self.runner = runner.twin(self._variables)
+        places = {id(variable): place for place, variable in enumerate(policy.variables)}
+
+        def read() -> list[tf.Tensor]:
+            return [flatten([self._variables[places[id(one)]] for one in runner.weights])] if runner.weights else []
 
         def copy() -> list[tf.Tensor]:
-            for held, variable in zip(self.variables, policy.variables):
+            for held, variable in zip(self._variables, policy.variables):
                 held.assign(variable.value)
-            return []
+            return read()
 
-        self.copy = compile_call(copy, [], jit=False)
+        self._read, self._copy = read, compile_call(copy, [], jit=False)
+
+    def _load(self, values: Sequence[tf.Tensor]) -> None:
+        if self.runner.weights:
+            self.runner.load(values[0].numpy())
+
+    def copy(self) -> None:
+        self._load(self._copy([]))
+
+    def get_state(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._variables]
+
+    def set_state(self, values: list[np.ndarray]) -> None:
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(value)
+        self._load(self._read())

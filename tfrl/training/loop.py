@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +56,8 @@ class Loop:
 
     Args:
         random: what the actor explores with and the memory draws with, in turn.
-        overlap: whether a heavy policy's blocks may run while the source steps.
+        overlap: from how many updates a block runs while the source steps. With a heavy policy, any finite number
+            means every block.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class Loop:
         learner: Learner,
         actor: Actor,
         random: np.random.Generator,
-        overlap: bool,
+        overlap: float,
     ) -> None:
         (self.source, self.own_loop), self.memory, self.learner, self.actor = sources, memory, learner, actor
         self._random, self._overlap = random, overlap
@@ -120,7 +122,7 @@ class Loop:
                         self._tell(listeners.episode_end, *zip(ended))
         return finished
 
-    def _learn_if_due(self, listeners: Listeners, overlap: bool) -> Room:
+    def _learn_if_due(self, listeners: Listeners, overlap: float) -> Room:
         """Returns the room that the memory has afterwards."""
         memory, learner, actor = self.memory, self.learner, self.actor
         if min(room := memory.room()) > 0:
@@ -135,7 +137,7 @@ class Loop:
             if plan.updates and memory.steps >= actor.settling.until:
                 actor.settling.active, actor.lagging = False, None
                 learner.forget_trace()
-        elif plan.updates and overlap and actor.runner.heavy:
+        elif plan.updates >= overlap or (plan.updates and overlap < math.inf and actor.runner.heavy):
             actor.hold()  # Until the next block starts, however soon this one ends: no action depends on timing.
             learner.start(plan, memory.steps)
         else:
@@ -185,12 +187,12 @@ class Loop:
 
     def observe(self, rows: Rows) -> None:
         """Takes a transition from the program's own loop."""
-        self._learn_if_due(Listeners(), overlap=False)
+        self._learn_if_due(Listeners(), overlap=math.inf)
         if self.actor.state_size:
             self._carry_own_state(rows)
         self.memory.add(rows)
         self.episodes += int(rows["ended"][0])
-        self._learn_if_due(Listeners(), overlap=False)
+        self._learn_if_due(Listeners(), overlap=math.inf)
 
     def _carry_own_state(self, rows: Rows) -> None:
         """The program may not have asked `act`, or may have taken another action."""
