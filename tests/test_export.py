@@ -136,7 +136,7 @@ def test_q_values_and_policy_json(tmp_path):
     agent.export(tmp_path)
     exported = tfrl.ExportedPolicy(tmp_path)
     expected = {
-        "format_version": 1,
+        "format_version": 2,
         "algorithm": "dqn",
         "env_id": "CartPole-v1",
         "steps": 30,

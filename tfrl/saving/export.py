@@ -1,7 +1,9 @@
-"""Writing a policy that runs without tfrl, and checking it before it appears under its name."""
+"""Writing a live policy so that it runs without tfrl."""
 
+import functools
 import importlib.metadata
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,29 +12,27 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
-from tfrl.compiled import litert
 from tfrl.compiled.calls import needs_python, operations
 from tfrl.compiled.clock import uniform_from_seed
 from tfrl.envs.privacy import public_task
-from tfrl.errors import NonFiniteError, TfrlError, UsageError
+from tfrl.errors import NonFiniteError, UsageError
 from tfrl.models.heads import StochasticHead
 from tfrl.models.layers import sublayers
 from tfrl.models.policy import Policy
-from tfrl.saving.exported import ExportedPolicy
-from tfrl.saving.files import scratch_folder
-from tfrl.saving.info import FORMAT_VERSION, install_export, require_replaceable, write_info
-from tfrl.saving.inputs import assertions, input_names, valid_rows
+from tfrl.saving.info import FORMAT_VERSION, format_of, require_replaceable
+from tfrl.saving.inputs import assertions, input_names
+from tfrl.saving.onnx_writer import import_converter
+from tfrl.saving.portable import Portable, portable_info
+from tfrl.saving.staging import write_checked
 from tfrl.spaces.config import space_to_config
 from tfrl.spaces.observations import Observed
-
-_CHECKED_ROWS, _CHECKED_STEPS = 64, 4
 
 
 class _Signatures:
     """The served functions. Each takes its inputs in the order of its specs."""
 
-    def __init__(self, policy: Policy, masked: bool, can_raise: bool) -> None:
-        self.policy, self._can_raise = policy, can_raise
+    def __init__(self, policy: Policy, masked: bool) -> None:
+        self.policy = policy
         self.leaves = policy.encoder.layout.leaves
         self._names = input_names(self.leaves, bool(policy.state_size))
         self.specs = [
@@ -44,13 +44,21 @@ class _Signatures:
         if policy.state_size:
             self.specs.append(tf.TensorSpec((None, policy.state_size), tf.float32, "state"))
 
-    def greedy(self, *inputs: tf.Tensor, noise: tf.Tensor | float = 0.0) -> dict[str, tf.Tensor]:
+    def unguarded(self, *inputs: tf.Tensor, noise: tf.Tensor | float = 0.0) -> dict[str, tf.Tensor]:
         observations = inputs[: len(self.leaves)]
         masks = inputs[len(observations)] if self.masked else None
-        outputs = self.policy.serve(observations, masks, noise, inputs[-1] if self.policy.state_size else None)
-        if not self._can_raise:
-            return {**outputs, "valid": valid_rows(self.leaves, observations)}
-        with tf.control_dependencies(assertions(self._names, self.leaves, observations)):
+        return self.policy.serve(observations, masks, noise, inputs[-1] if self.policy.state_size else None)
+
+    def frozen(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """As constants, the weights are packed once when a file is opened."""
+        with tf.init_scope():
+            weights = [(weight, weight.numpy()) for weight in self.policy.weights]
+        with keras.StatelessScope(weights):
+            return self.unguarded(*inputs)
+
+    def greedy(self, *inputs: tf.Tensor, noise: tf.Tensor | float = 0.0) -> dict[str, tf.Tensor]:
+        outputs = self.unguarded(*inputs, noise=noise)
+        with tf.control_dependencies(assertions(self._names, self.leaves, inputs)):
             return {name: tf.identity(value) for name, value in outputs.items()}
 
     def sample(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -75,23 +83,6 @@ def _write_saved_model(signatures: _Signatures, path: Path) -> None:
         specs = [*signatures.specs, tf.TensorSpec([2], tf.int64, "seed")]
         archive.add_endpoint("sample", lambda *inputs: signatures.sample(*inputs), specs)
     archive.write_out(os.fspath(path), verbose=False)
-
-
-def _write_litert(signatures: _Signatures, path: Path) -> None:
-    # As constants, the weights are packed once when the file is opened.
-    weights = [(weight, weight.numpy()) for weight in signatures.policy.weights]
-
-    def frozen(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        with keras.StatelessScope(weights):
-            return signatures.greedy(*inputs)
-
-    try:
-        model = litert.convert(tf.function(frozen, autograph=False).get_concrete_function(*signatures.specs))
-    except Exception as error:  # The converter's error class is not public.
-        raise UsageError(
-            f"The policy needs operations that LiteRT lacks; export a SavedModel instead. {str(error).strip()[-300:]}"
-        ) from error
-    path.write_bytes(model)
 
 
 def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
@@ -120,52 +111,30 @@ def _describe(signatures: _Signatures, facts: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _agrees(served: np.ndarray, expected: np.ndarray, rough: bool) -> bool:
-    if expected.dtype.kind == "f":
-        return np.allclose(served, expected, atol=(3e-2 if rough else 1e-3) * max(1.0, np.abs(expected).max()))
-    return bool(np.mean(served != expected) < (0.2 if rough else 0.02))  # Rounding may break a tie another way.
-
-
-def _check(signatures: _Signatures, path: Path) -> None:
-    """Compares what was written with the live policy; with memory, along a sequence."""
-    policy, exported = signatures.policy, ExportedPolicy(path)
-    leaves, masks, state = policy.encoder.layout.examples(_CHECKED_ROWS), None, None
-    if signatures.masked:
-        draws = np.random.default_rng(0).random((_CHECKED_ROWS, policy.head.actions.mask_size))
-        masks = policy.head.actions.read_masks(list(draws < 0.5))
-    # With 16 bits, the order of the operations shows in the second digit.
-    rough = any(layer.compute_dtype.endswith("float16") for layer in sublayers(policy))
-    for _ in range(_CHECKED_STEPS if policy.state_size else 1):
-        served = exported.serve(Observed(leaves, masks), state)
-        live = policy.serve(list(map(tf.constant, leaves)), masks, state=None if state is None else tf.constant(state))
-        # A tie that broke another way shows in the state too.
-        same = np.ones(_CHECKED_ROWS, bool)
-        for name, value in live.items():
-            expected, rows = value.numpy(), same if name == "next_state" else slice(None)
-            if not _agrees(served[name][rows], expected[rows], rough):
-                raise TfrlError(
-                    f"The export's {name} differs from the live policy's, so nothing was written. Does the network "
-                    "draw random numbers or read Python state when training=False?"
-                )
-            if expected.dtype.kind != "f":
-                same &= (served[name] == expected).reshape(_CHECKED_ROWS, -1).all(1)
-        leaves, state = [np.roll(leaf, 1, 0) for leaf in leaves], served.get("next_state")
+def _serve_live(policy: Policy, observed: Observed, state: np.ndarray | None) -> dict[str, np.ndarray]:
+    leaves = list(map(tf.constant, observed.leaves))
+    served = policy.serve(leaves, observed.masks, state=None if state is None else tf.constant(state))
+    return {name: value.numpy() for name, value in served.items()}
 
 
 def export(policy: Policy, path: str | os.PathLike[str], *, format: str, masked: bool, facts: dict[str, Any]) -> None:
     """Writes `policy` to exactly `path`. `facts` go into policy.json."""
-    target, is_litert = Path(path), format == "litert"
-    if is_litert != (target.suffix == ".tflite"):
-        raise UsageError(f"A LiteRT file's name, and no other export's, ends in .tflite. Received: {path}")
+    target = Path(path)
+    if format != format_of(target):
+        raise UsageError(
+            "A LiteRT file's name ends in .tflite, an ONNX file's in .onnx, and a SavedModel's in neither. "
+            f"For the format {format}, received: {path}"
+        )
+    if format == "onnx":
+        import_converter()
     require_replaceable(target)
     if not all(np.isfinite(weight).all() for weight in policy.get_weights()):
         raise NonFiniteError("The policy's weights hold NaN or infinity. Export the last good checkpoint.")
-    signatures = _Signatures(policy, masked, can_raise=not is_litert)
+    signatures = _Signatures(policy, masked)
     info = _describe(signatures, facts)
-    with scratch_folder() as scratch:
-        place = scratch / ("policy.tflite" if is_litert else "policy")
-        (_write_litert if is_litert else _write_saved_model)(signatures, place)
-        write_info(place, info)
-        with tf.device("/CPU:0"):  # A card may round products to TF32, and LiteRT does not.
-            _check(signatures, place)
-        install_export(place, target)
+    write: Callable[[Path], None] = functools.partial(_write_saved_model, signatures)
+    if format != "savedmodel":
+        info = portable_info(info, format)
+        write = Portable(signatures.frozen, signatures.leaves, info["inputs"]).write
+    rough = any(layer.compute_dtype.endswith("float16") for layer in sublayers(policy))
+    write_checked(write, info, target, functools.partial(_serve_live, policy), rough=rough, called="the live policy")

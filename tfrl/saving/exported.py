@@ -1,9 +1,10 @@
-"""Reading an export back: a SavedModel or a LiteRT file, with its policy.json."""
+"""Reading an export back: a SavedModel, a LiteRT file or an ONNX file, with its policy.json."""
 
 import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -13,8 +14,9 @@ from gymnasium.vector import VectorEnv
 from tfrl.errors import UsageError
 from tfrl.fields import TEXT, checked, sequence
 from tfrl.saving.graphs import load_saved_model
-from tfrl.saving.info import read_info
-from tfrl.saving.inputs import input_names
+from tfrl.saving.info import format_of, read_info
+from tfrl.saving.inputs import input_names, unlike_outputs
+from tfrl.saving.onnx_reader import import_runtime, open_onnx
 from tfrl.spaces.actions import JointLayout, action_layout
 from tfrl.spaces.config import space_from_config
 from tfrl.spaces.observations import ObservationLayout, Observed
@@ -23,7 +25,13 @@ from tfrl.training import evaluation
 
 
 class ExportedPolicy:
-    """An export, run as a client would run it. `info` is its policy.json."""
+    """An export, run as a client would run it.
+
+    Attributes:
+        info: its policy.json.
+        leaf_names: the inputs that take the observation.
+        model: what `tf.saved_model.load` gave, if it is a SavedModel.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -33,18 +41,24 @@ class ExportedPolicy:
         self._reader, leaves = Reader(self.observations, self.actions), self.observations.leaves
         inputs = self.info["inputs"]
         self.state_size = inputs["state"]["shape"][1] if "next_state" in self.info.get("outputs", ()) else 0
+        names, format = input_names(leaves, bool(self.state_size)), format_of(self.path)
+        if format == "onnx":
+            import_runtime()
+            names = unlike_outputs(names, self.info.get("outputs", ()))
         # 0.1 renamed no input.
-        names = input_names(leaves, bool(self.state_size))
-        self._names = [name if name in inputs else leaf.name for leaf, name in zip(leaves, names)]
+        self.leaf_names = [name if name in inputs else leaf.name for leaf, name in zip(leaves, names)]
+        self.model: Any = None
         self._sample = None
         try:
-            if self.path.suffix == ".tflite":
+            if format == "onnx":
+                self._signature = open_onnx(self.path.read_bytes())
+            elif format == "litert":
                 self._signature = Interpreter(model_content=self.path.read_bytes()).get_signature_runner()
             else:
-                self._model = load_saved_model(self.path)  # Owns the variables.
-                self._signature = self._model.signatures["serving_default"]
-                self._sample = self._model.signatures.get("sample")
-        except Exception as error:  # TensorFlow, protobuf and LiteRT share no error class.
+                self.model = load_saved_model(self.path)  # Owns the variables.
+                self._signature = self.model.signatures["serving_default"]
+                self._sample = self.model.signatures.get("sample")
+        except Exception as error:  # The runtimes and protobuf share no error class.
             raise UsageError(f"The export {path} is damaged ({error}). Export it again.") from error
 
     @property
@@ -61,7 +75,7 @@ class ExportedPolicy:
             seed: two numbers, to sample the action with.
         """
         leaves = self._reader.batch(self.observations.nest(observed.leaves), nested=True).leaves
-        inputs = dict(zip(self._names, leaves))
+        inputs = dict(zip(self.leaf_names, leaves))
         if "action_mask" in self.info["inputs"]:
             everything = np.ones((len(observed.leaves[0]), self.actions.mask_size), np.int8)
             inputs["action_mask"] = everything if observed.masks is None else observed.masks.astype(np.int8)

@@ -14,12 +14,23 @@ from tfrl.saving.files import scratch_folder
 # TensorFlow's operations that reach files, the network or Python. A policy needs none.
 _REACHING = re.compile(r"File(?!name)|PyFunc|Print|Debug|Dataset|Reader|Summary|Rpc|ImmutableConst|Dump|Save|MergeV2")
 _SAVING = {"SaveV2", "MergeV2Checkpoints"}
+_HALVES = (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
 # TensorFlow reads a path as a pattern, and only as UTF-8.
 _UNREADABLE_PATH = re.compile(r"[\[\]*?\ud800-\udfff]" if os.sep == "\\" else r"[\[\]*?\\\ud800-\udfff]")
 
 
-def _require_harmless(path: Path) -> None:
+def _read_graph(path: Path) -> Any:
     (model,) = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
+    return model
+
+
+def computes_in_16_bits(path: Path) -> bool:
+    nodes = (node for function in _read_graph(path).graph_def.library.function for node in function.node_def)
+    return any(value.type in _HALVES for node in nodes for value in node.attr.values())
+
+
+def _require_harmless(path: Path) -> None:
+    model = _read_graph(path)
     if not model.HasField("object_graph_def"):
         raise ValueError("it is a TensorFlow 1 graph, which runs as it loads")
     functions = model.graph_def.library.function

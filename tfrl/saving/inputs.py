@@ -2,7 +2,7 @@
 
 import keyword
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +25,18 @@ def input_names(leaves: Sequence[Leaf], recurrent: bool) -> list[str]:
             taken.add(name.lower())
         names.append(name)
     return names
+
+
+def unlike_outputs(names: Sequence[str], outputs: Collection[str]) -> list[str]:
+    """In ONNX a name means one tensor, so a leaf named `action` or `valid` cannot keep its own."""
+    taken, renamed = {*names, *outputs}, []
+    for name in names:
+        if name in outputs:
+            while name in taken:
+                name = f"observation_{name}"
+            taken.add(name)
+        renamed.append(name)
+    return renamed
 
 
 def _integer_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
