@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PAGE := examples/browser
 
-.PHONY: demo test lint test-cluster speed scores
+.PHONY: demo test lint test-cluster browser test-browser speed scores
 
 demo: $(VENV)/.core
 	$(BIN)/python train.py dqn CartPole-v1
@@ -18,11 +19,26 @@ lint: $(VENV)/.dev
 test-cluster: $(VENV)/.ray
 	$(BIN)/pytest -q -m cluster
 
+browser: $(PAGE)/policy.onnx $(PAGE)/node_modules
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory $(PAGE)
+
+test-browser: $(VENV)/.browser $(PAGE)/node_modules
+	[ -n "$$CHROMIUM" ] || command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install --only-shell chromium
+	$(BIN)/pytest -q -m browser tests/test_browser.py
+
 speed: $(VENV)/.mujoco
 	$(BIN)/python benchmarks/speed.py --chart docs/images/speed.png
 
 scores: $(VENV)/.mujoco
 	PATH="$(abspath $(BIN)):$$PATH" bash benchmarks/scores.sh
+
+$(PAGE)/policy.onnx: savedmodels/dqn-cartpole/1/saved_model.pb $(VENV)/.onnx
+	$(BIN)/python -c 'from pathlib import Path; from tfrl.saving.convert import convert; convert(Path("$(<D)"), Path("$@"))'
+
+$(PAGE)/node_modules: $(PAGE)/package.json
+	cd $(PAGE) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -31,6 +47,10 @@ $(VENV)/.core: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.ray $(VENV)/.mujoco: $(VENV)/.%: setup.cfg | $(BIN)/python
+$(VENV)/.dev $(VENV)/.ray $(VENV)/.mujoco $(VENV)/.onnx: $(VENV)/.%: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[dev,$*]'
+	touch $@
+
+$(VENV)/.browser: $(VENV)/.onnx
+	$(BIN)/pip install --quiet 'playwright>=1.50,<2'
 	touch $@
