@@ -70,8 +70,8 @@ def steps_to(target, agent, env_id, every, budget, **arguments):
 
 
 def wind(seed):
-    """Steps to 200 in the strongest wind, for the shipped lander and for a new agent."""
-    task = {"env_id": "LunarLander-v3", "enable_wind": True, "wind_power": 20.0, "turbulence_power": 2.0}
+    """Steps to 200 in wind, for the shipped lander and for a new agent."""
+    task = {"env_id": "LunarLander-v3", "enable_wind": True}
     env, source = gymnasium.make("LunarLander-v3"), SHIPPED / "dqn-lunarlander"
     warm = new("DQN", env, seed, **tfrl.network_settings(source))
     warm.load_weights(source)
@@ -80,20 +80,29 @@ def wind(seed):
     return found | {kind: steps_to(200, one, every=5_000, budget=300_000, **task) for kind, one in agents.items()}
 
 
+MAZE = ["1111111", "1r00001", "1111101", "1000001", "1011111", "10000g1", "1111111"]
+CORNERS = [(2, 2), (2, 0), (-2, 0), (-2, -2), (2, -2)]
+
+
 def demonstrated(seed):
-    """SAC's share of successes on FetchReach after 10,000 steps, with and without 10 episodes of a simple rule."""
-    env_id = "gymnasium_robotics:FetchReach-v4"
-    env, found = Recorder(gymnasium.make(env_id)), {}
+    """SAC's share of successes in a winding maze that pays only at its end, with and without 10 episodes of a rule."""
+    cells = [[int(cell) if cell.isdigit() else cell for cell in row] for row in MAZE]
+    task = {"maze_map": cells, "continuing_task": False, "max_episode_steps": 600}
+    env_id = "gymnasium_robotics:PointMaze_UMaze-v3"
+    env, found = Recorder(gymnasium.make(env_id, **task)), {}
     for episode in range(10):
-        seen, over = env.reset(seed=1_000 * seed + episode)[0], False
+        seen, over, corners = env.reset(seed=1_000 * seed + episode)[0], False, list(CORNERS)
         while not over:
-            push = np.clip(10 * (seen["desired_goal"] - seen["achieved_goal"]), -1, 1)
-            seen, _, _, over, _ = env.step(np.float32([*push, 0]))
+            (place, velocity), corner = np.split(seen["observation"], 2), corners[0]
+            if len(corners) > 1 and np.linalg.norm(corner - place) < 0.3:
+                corners.pop(0)
+            seen, _, *flags, _ = env.step(np.float32(np.clip(4 * (corner - place) - velocity, -1, 1)))
+            over = any(flags)
     for kind, shown in {"with": env.dataset(), "without": None}.items():
         agent = new("SAC", env, seed)
-        agent.fit(gymnasium.make(env_id), 10_000, demonstrations=shown, verbose=0)
-        found[kind] = score(agent, env_id, 50).metrics["success_rate"]
-    return found
+        agent.fit(gymnasium.make(env_id, **task), 30_000, demonstrations=shown, verbose=0)
+        found[kind] = score(agent, env_id, 20, **task).mean_return
+    return {"rule": env.dataset().returns.mean()} | found
 
 
 ROWS = {

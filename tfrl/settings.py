@@ -88,6 +88,10 @@ class AgentSettings(Checked):
         if self.recurrent_cell == "lstm" and not self.recurrent_units:
             raise UsageError("recurrent_cell='lstm' needs its width. Set recurrent_units, to 64 for example.")
 
+    def for_actions(self, size: int) -> dict[str, Any]:
+        """The values of those settings that were left to the action space."""
+        return {}
+
     @property
     def is_recurrent(self) -> bool:
         return bool(self.recurrent_units) or not isinstance(self.recurrent_cell, str)
@@ -162,6 +166,13 @@ class OffPolicySettings(StoredSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNSettings(OffPolicySettings):
+    # A policy that sees its previous action must see many that it would not have chosen.
+    with_memory: ClassVar[dict[str, Any]] = OffPolicySettings.with_memory | {
+        "gamma": 0.98,
+        "n_step": 1,
+        "epsilon": Linear(1.0, 0.2, 10_000),
+    }
+
     gamma: float = 0.995
     batch_size: int = 64
     updates_per_step: float = 0.5
@@ -181,14 +192,18 @@ class DQNSettings(OffPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings):
-    textbook: ClassVar[dict[str, Any]] = {"policy_delay": 1}
+    textbook: ClassVar[dict[str, Any]] = {"policy_delay": 1, "gamma": 0.99}
 
+    gamma: Any = setting(None, optional(FRACTION), "discount per step; none: 0.995, or 0.99 from 3 action dimensions")
     learning_rate_decay: int | None = 50_000
     learning_starts: int = 2_000
     tau: float = 0.01
     critic_learning_rate: Rate | None = setting(None, optional(schedule(SIZE)), "none means learning_rate")
     policy_delay: int = setting(2, COUNT, "critic updates per actor update, and in TD3 per target update")
     pessimism: float = setting(0.5, FRACTION, "of twin critics, 1 takes the lower value and 0 their mean")
+
+    def for_actions(self, size: int) -> dict[str, Any]:
+        return {"gamma": 0.995 if size < 3 else 0.99} if self.gamma is None else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +215,7 @@ class DDPGSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DDPGSettings):
-    textbook: ClassVar[dict[str, Any]] = {}
+    textbook: ClassVar[dict[str, Any]] = {"gamma": 0.99}
 
     tau: float = 0.02
     target_noise: float = setting(0.2, SIZE, "deviation of the target action's smoothing")
@@ -209,7 +224,7 @@ class TD3Settings(DDPGSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ActorCriticSettings):
-    textbook: ClassVar[dict[str, Any]] = {"policy_delay": 1, "n_step": 1, "initial_temperature": 0.2}
+    textbook: ClassVar[dict[str, Any]] = ActorCriticSettings.textbook | {"n_step": 1, "initial_temperature": 0.2}
 
     n_step: int | None = None
     noise_hold: int = 1
@@ -254,6 +269,8 @@ class RolloutSettings(OnPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings(RolloutSettings):
+    with_memory: ClassVar[dict[str, Any]] = {"gamma": 0.98}
+
     max_gradient_norm: float | None = 0.5
     gae_lambda: float = setting(0.95, FRACTION, "0 trusts the critic, 1 the rewards")
     clip_range: float = setting(0.2, SIZE, "how far the probability ratio may move from 1")
@@ -272,8 +289,8 @@ class IQLSettings(OfflineSettings):
     value_bins: int | None = None
     tau: float = 0.01
     learning_rate_decay: int | None = 20_000
-    expectile: float = setting(0.7, number(0.5, 0.999), "0.5 values the logged behaviour, and near 1 its best actions")
-    selectivity: float = setting(1.5, SIZE, "0 copies every action alike; more prefers those with a high advantage")
+    expectile: float = setting(0.9, number(0.5, 0.999), "0.5 values the logged behaviour, and near 1 its best actions")
+    selectivity: float = setting(3.0, SIZE, "0 copies every action alike; more prefers those with a high advantage")
 
 
 ALGORITHMS: dict[str, type[AgentSettings]] = {

@@ -151,7 +151,7 @@ class Agent(Parts, metaclass=Construction):
         demonstrations: Dataset | None = None,
         validation_env: Env | None = None,
         validation_episodes: int = 5,
-        epoch_steps: int = 1_000,
+        epoch_steps: int | None = None,
         epoch_episodes: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int = 1,
@@ -164,7 +164,8 @@ class Agent(Parts, metaclass=Construction):
             env: a Gymnasium environment or vector environment.
             demonstrations: an off-policy agent draws a quarter of each batch from these.
             validation_env: scored greedily after each epoch, as `val_mean_return`.
-            epoch_steps: logs and callbacks come at each multiple of this many steps, and at the end.
+            epoch_steps: logs and callbacks come at each multiple of this many steps, and at the end. By default
+                1,000, or with over 16 environments 64 for each.
             epoch_episodes: counts epochs in episodes instead.
             callbacks: Keras callbacks, whose `model` is this agent.
             verbose: 0 hides the progress bar.
@@ -175,8 +176,9 @@ class Agent(Parts, metaclass=Construction):
         limits = (checked("steps", steps, optional(NATURAL)), checked("episodes", episodes, optional(NATURAL)))
         length = Room(*(math.inf if one is None else one for one in limits))
         every = checked("epoch_episodes", epoch_episodes, optional(COUNT))
-        epoch = Room(episodes=every) if every else Room(checked("epoch_steps", epoch_steps, COUNT))
-        group(env, self._reader)
+        count = group(env, self._reader).count
+        epoch_steps = checked("epoch_steps", epoch_steps, optional(COUNT)) or (1_000 if count <= 16 else 64 * count)
+        epoch = Room(episodes=every) if every else Room(epoch_steps)
         callbacks = self._callbacks(callbacks, validation_env, validation_episodes, verbose)
         if atari.clips_rewards(env):
             warnings.warn(

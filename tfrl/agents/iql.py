@@ -56,9 +56,10 @@ class IQL(OfflineAgent):
 
     def compute_loss(self, batch: Batch) -> tf.Tensor:
         targets, advantages = as_targets(self.compute_targets(batch), batch.rewards), self.compute_advantages(batch)
-        # In deviations, so that one selectivity suits every task.
-        scores = tf.stop_gradient(advantages / (tf.math.reduce_std(advantages) + 1e-12))
-        weights = tf.minimum(tf.exp(self.settings.selectivity * (scores - tf.reduce_mean(scores))), _MOST_WEIGHT)
+        # In mean deviations, so that one selectivity suits every task. A few disasters would swamp a standard one.
+        centred = tf.stop_gradient(advantages - tf.reduce_mean(advantages))
+        scores = centred / (tf.reduce_mean(tf.abs(centred)) + 1e-12)
+        weights = tf.minimum(tf.exp(self.settings.selectivity * scores), _MOST_WEIGHT)
         losses = {
             "critic_loss": self.value_head.loss(self._critic_inputs(batch), targets),
             "baseline_loss": expectile_loss(advantages, self.settings.expectile),

@@ -83,14 +83,11 @@ class Parts:
             for name, value in vars(given).items()
             if isinstance(value, dict) and "class_name" in value
         }
-        self.settings: Any = dataclasses.replace(
-            given, seed=secrets.randbits(31) if given.seed is None else given.seed, **objects
-        )
         self.observation_space, self.action_space = observation_space, action_space
-        self.observations, self.actions = (
-            ObservationLayout(observation_space),
-            action_layout(action_space, self.settings.revision),
-        )
+        self.observations = ObservationLayout(observation_space)
+        self.actions = action_layout(action_space, given.revision)
+        seed = secrets.randbits(31) if given.seed is None else given.seed
+        self.settings: Any = dataclasses.replace(given, seed=seed, **objects, **given.for_actions(self.actions.size))
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer

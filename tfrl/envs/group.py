@@ -261,7 +261,7 @@ class VectorGroup(EnvGroup):
         states = self._random_states
         if self.rewindable and self.mode != AutoresetMode.SAME_STEP:
             states = list(map(_state, self.env.get_attr("np_random")))
-        return [states[row] for row in rows]
+        return [states[row] for row in rows.tolist()]
 
     def rewind(self, rows: np.ndarray, starts: Sequence[Start]) -> Observed:
         generators = list(self.env.get_attr("np_random"))

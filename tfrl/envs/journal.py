@@ -17,7 +17,7 @@ class Journal:
         self.starts = starts
         self.actions: list[np.ndarray] = []
         self.ticks = 0
-        self.began = [0] * len(starts)  # The tick at which each episode began.
+        self.began = np.zeros(len(starts), int)  # The tick at which each episode began.
 
     def record(self, actions: np.ndarray) -> None:
         self.actions.append(actions)
@@ -26,21 +26,22 @@ class Journal:
             del self.actions[: LONGEST_EPISODE // 10]
 
     def begin(self, rows: np.ndarray, starts: list[Start]) -> None:
-        for row, start in zip(rows, starts):
-            self.starts[row], self.began[row] = start, self.ticks
-        del self.actions[: max(0, len(self.actions) - (self.ticks - min(self.began)))]
+        for row, start in zip(rows.tolist(), starts):
+            self.starts[row] = start
+        self.began[rows] = self.ticks
+        del self.actions[: max(0, len(self.actions) - (self.ticks - self.began.min()))]
 
     def episode_actions(self, row: int) -> list[np.ndarray]:
         return [actions[row] for actions in self.actions[self.began[row] - self.ticks :]]
 
     def replay(self, envs: EnvGroup) -> Observed | None:
         """Brings `envs` to where the journal ends and returns what they see; None where that is impossible."""
-        oldest = min(self.began)
+        oldest = int(self.began.min())
         if not envs.rewindable or envs.count != len(self.starts) or self.ticks - oldest > len(self.actions):
             return None
         if any(start is None for start in self.starts):
             return None
-        began, observed, ended = np.array(self.began), envs.reset(0), envs.nowhere
+        began, observed, ended = self.began, envs.reset(0), envs.nowhere
         for tick in range(oldest, self.ticks + 1):
             if np.any(ended & (began < tick)):
                 return None
@@ -60,5 +61,5 @@ class Journal:
     @classmethod
     def from_state(cls, state: State) -> "Journal":
         journal = cls(state["starts"])
-        journal.began, journal.ticks, journal.actions = state["began"], state["ticks"], list(state["actions"])
+        journal.began, journal.ticks, journal.actions = np.array(state["began"]), state["ticks"], list(state["actions"])
         return journal

@@ -163,21 +163,22 @@ class Source:
             envs = np.arange(len(first)) % count
         rows = Rows.between(before, after, envs=envs, first=first, **columns)
         if idle is not None:
-            waited = np.isin(envs, idle)
+            waited = np.zeros(count, bool)  # It is the only step of its stretch.
+            waited[idle] = True
             self._first, self._scores[idle] = rows["ended"] | waited, 0
             self._journal.begin(idle, [None] * len(idle))
-            rows = rows.select(~waited)
+            rows = rows.select(np.flatnonzero(~waited))
         self._held = rows if rows.size else None
 
     def _finish(
         self, rows: np.ndarray, rewards: np.ndarray, starts: list[Start], figures: list[dict[str, float]]
     ) -> None:
         journal, layout = self._journal, self._reader.actions
-        for row, info in zip(rows.tolist(), figures):
-            taken = journal.episode_actions(row) if self.keep_actions else []
-            taken = list(layout.each(np.array(taken))) if layout.parts and taken else taken
-            length = journal.ticks - journal.began[row]
-            self._finished.append(Episode(float(self._scores[row]), length, float(rewards[row]), taken, info))
+        taken = [journal.episode_actions(row) if self.keep_actions else [] for row in rows.tolist()]
+        if layout.parts and self.keep_actions:
+            taken = [list(layout.each(np.array(actions))) for actions in taken]
+        numbers = (one.tolist() for one in (self._scores[rows], journal.ticks - journal.began[rows], rewards[rows]))
+        self._finished += map(Episode._make, zip(*numbers, taken, figures))
         self._scores[rows] = 0
         journal.begin(rows, starts)
 

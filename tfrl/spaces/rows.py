@@ -68,7 +68,9 @@ class Rows(dict[str, np.ndarray]):
         return [self[f"{side}_{index}"] for index in range(count)]
 
     def select(self, rows: slice | np.ndarray) -> "Rows":
-        return Rows({name: column[rows] for name, column in self.items()})
+        if isinstance(rows, slice) or rows.dtype == bool:
+            return Rows({name: column[rows] for name, column in self.items()})
+        return Rows({name: column.take(rows, 0) for name, column in self.items()})  # Several times quicker.
 
     def link(self, latest: dict[int, int], start: int = 0) -> list[int]:
         """The number of the transition before each one in its environment, or -1.

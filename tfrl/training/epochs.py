@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 
 import keras
-import numpy as np
 
 from tfrl.envs import figures
 from tfrl.envs.source import Episode
@@ -83,7 +82,7 @@ class _Callbacks:
 
 
 def _episode_logs(episodes: list[Episode], log_info: Sequence[str]) -> Logs:
-    means = np.mean([episode[:3] for episode in episodes], axis=0).tolist() if episodes else [math.nan] * 3
+    means = [math.fsum(column) / len(episodes) for column in list(zip(*episodes))[:3]] or [math.nan] * 3
     own = figures.means([episode.info for episode in episodes if episode.info], log_info)
     for key in log_info if episodes else ():
         if math.isnan(own.get(f"mean_{key}", 0.0)):

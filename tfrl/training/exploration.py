@@ -8,7 +8,7 @@ from tfrl.math.schedules import Linear, Rate, values_at
 from tfrl.models.heads import StochasticHead
 from tfrl.spaces.rows import State
 
-_ROWS = 512
+_ROWS, _FEWEST_STEPS = 512, 16  # Of a table.
 
 
 def zeta_lengths(random: np.random.Generator, shape: tuple[int, ...], longest: int) -> np.ndarray:
@@ -56,7 +56,7 @@ class Exploration(abc.ABC):
         count = len(first)
         state = vars(self)  # Past `__setattr__`, which would cost more than all the rest.
         if self._used == len(self._table) or self._table.shape[1] != count:
-            steps = step + np.arange(count * max(2 * self._hold - 1, _ROWS // count))
+            steps = step + np.arange(count * max(2 * self._hold - 1, _ROWS // count, _FEWEST_STEPS))
             table = self.draw(random, steps, size).astype(np.float32).reshape(-1, count, size)
             self._table = held(table, self._lengths(random, table)) if self._hold > 1 else table
             self._used = 0
