@@ -1,6 +1,7 @@
 """Environments for the tests of runs. Worker processes import this, so it must not import TensorFlow."""
 
 import signal
+import time
 from collections import Counter
 
 import gymnasium
@@ -45,10 +46,18 @@ class Buttons(gymnasium.Env):
         return observation, float(self.pay * (action == self.good)), over, False, {}
 
 
+class Slow(Buttons):
+    def step(self, action):
+        time.sleep(0.01)
+        return super().step(action)
+
+
 class Tagged(gymnasium.Wrapper):
     def __init__(self, env, tag="", level=0):
         super().__init__(env)
 
 
 gymnasium.register("Buttons-v0", Buttons)
+gymnasium.register("Goal-v0", Buttons, reward_threshold=20)
+gymnasium.register("Slow-v0", Slow)
 gymnasium.register("Hosted-v0", Buttons, kwargs={"host": "registered"})

@@ -13,7 +13,7 @@ from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder, exclusive
 
 QUICK = "--seed 0 --quiet --hidden-units 8 --jit-compile false"
-QUICK += " --test-episodes 2 --validation-episodes 2 --epoch-steps 300"
+QUICK += " --test-episodes 2 --validation-episodes 2 --rematch-episodes 0 --epoch-steps 300"
 
 
 def test_the_main_job(tmp_path):

@@ -8,13 +8,19 @@ from pathlib import Path
 
 import psutil
 import pytest
+from run_kit import OWN_MODULE
 
 pytestmark = pytest.mark.cluster
 TINY = "--quiet --jit-compile false --test-episodes 2 --validation-episodes 1"
 
 
 @pytest.fixture(scope="module")
-def address():
+def address(tmp_path_factory):
+    modules = tmp_path_factory.mktemp("installed")
+    (modules / "on_every_node.py").write_text(OWN_MODULE)
+    patch = pytest.MonkeyPatch()
+    patch.setenv("PYTHONPATH", str(modules), prepend=os.pathsep)
+    patch.syspath_prepend(modules)
     # With clustering off, Ray takes loopback for its address and does not look for another.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_worker_niceness="0")
     from ray.cluster_utils import Cluster
@@ -24,6 +30,7 @@ def address():
     cluster.add_node(**node)
     yield cluster.address
     cluster.shutdown()
+    patch.undo()
 
 
 def kill_one_worker(killed, done):
@@ -58,8 +65,7 @@ def test_a_killed_worker_loses_no_result(address, cli, tmp_path):
     assert all(Path("sweep", run["folder"], "savedmodel/saved_model.pb").exists() for run in runs)
 
 
-def test_a_search_runs_on_the_cluster(address, cli):
-    status, output, _ = cli(
-        f"tune dqn CartPole-v1 --trials 2 --confirm-seeds 1 --steps 600 --out search --ray {address} {TINY}"
-    )
+def test_a_search_of_ones_own_agent_runs_on_the_cluster(address, cli):
+    task = "on_every_node:Careful CartPole-v1 --q-network on_every_node:build"
+    status, output, _ = cli(f"tune {task} --trials 2 --confirm-seeds 1 --steps 600 --out search --ray {address} {TINY}")
     assert status == 0 and "2 complete" in output and Path("search/best.toml").exists()

@@ -79,10 +79,10 @@ def test_a_search_of_format_version_1_continues(cli, pretended_training):
 
 
 def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, pretended_training):
-    command = "tune ppo Any-v0 --steps 600 --gamma 0.7 --jobs 1 --quiet --out a?search --trials"
+    command = "tune ppo Acrobot-v1 --steps 600 --gamma 0.7 --jobs 1 --quiet --out a?search --trials"
     assert "3 complete, 0 pruned" in cli(command, 3)[1]
     assert "3 complete, 2 pruned" in cli(command, 5)[1]
-    best = RunConfig.create("ppo", "Any-v0", "a?search/best.toml")
+    best = RunConfig.create("ppo", "Acrobot-v1", "a?search/best.toml")
     assert best.agent == RunFolder("a?search/trials/0").config().replace(seed=None).agent
     assert best.agent.gamma == 0.7 and not np.isclose(best.agent.learning_rate, 1e-3)
     assert "other settings" in cli(command, 6, "--epochs", 2)[2]

@@ -3,19 +3,22 @@
 import argparse
 import contextlib
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
+from tfrl.cli.startup import start_tensorflow
 from tfrl.errors import UsageError, unknown
-from tfrl.fields import Checked
-from tfrl.runs.config import RunSettings
+from tfrl.fields import Checked, Kind
+from tfrl.runs.algorithms import declared, network_flags, settings_class
+from tfrl.runs.settings import RunSettings
 from tfrl.settings import ALGORITHMS
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str | None) -> None:
+    def __init__(self, prog: str, description: str | None, usage: str | None = None) -> None:
         super().__init__(
             prog,
+            usage=usage,
             description=description,
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -63,37 +66,54 @@ def _shown(value: object) -> str:
     return (",".join(map(str, value)) if isinstance(value, tuple | dict) else str(value).lower()) or "none"
 
 
-def add_setting_flags(parser: Parser, arguments: Sequence[str]) -> None:
-    """The run's settings, and those of the algorithms that `arguments` name, or else of all."""
+def _add_flag(group: Any, name: str, kind: Kind, about: str, default: str) -> None:
+    options = f" ({kind.expected})" if kind.is_choice and not kind.is_switch else ""
+    how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
+    if kind.is_switch:
+        how = {"action": argparse.BooleanOptionalAction}
+    elif not kind.is_collection:
+        how = {"metavar": "X"}
+    about = f"{about}{options}{default}".replace("%", "%%")
+    try:
+        group.add_argument(
+            f"--{name.replace('_', '-')}", dest=f"set_{name}", default=argparse.SUPPRESS, help=about, **how
+        )
+    except argparse.ArgumentError:
+        raise UsageError(f"The setting {name} has the name of one of the command's own flags. Rename it.") from None
+
+
+def _named_algorithms(arguments: Sequence[str]) -> list[str]:
+    """A user's own must come first, since MODULE:NAME elsewhere is an environment or a network."""
+    first = [name.strip() for argument in arguments[:1] for name in argument.split(",") if argument[:1] != "-"]
+    if own := [name for name in first if ":" in name]:
+        start_tensorflow()  # Before their modules do, noisily.
     words = {word for argument in arguments for word in argument.lower().split(",")}
-    named = [name for name in ALGORITHMS if name in words]
+    return [*own, *(name for name in ALGORITHMS if name in words)]
+
+
+def add_setting_flags(parser: Parser, arguments: Sequence[str], common: Collection[str] = ()) -> None:
+    """The run's settings, and those of the algorithms that `arguments` name, or else of all.
+
+    The `common` ones are listed among the command's own options, where they are seen first.
+    """
+    named = _named_algorithms(arguments)
     groups: dict[str, type[Checked]] = {
         "run": RunSettings,
-        **{name: ALGORITHMS[name] for name in named or ALGORITHMS},
+        **{name: settings_class(name) for name in named or ALGORITHMS},
     }
     added = set()
     for title, settings in groups.items():
         group, defaults = parser.add_argument_group(f"{title} settings"), settings()
-        for name, (kind, about) in settings.declared().items():
-            if name in added:
-                continue
-            added.add(name)
-            # Defaults differ between algorithms, and a preset overrides them.
-            default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
-            options = f" ({kind.expected})" if kind.is_choice and not kind.is_switch else ""
-            how: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "X"}
-            if kind.is_switch:
-                how = {"action": argparse.BooleanOptionalAction}
-            elif not kind.is_collection:
-                how = {"metavar": "X"}
-            about = f"{about}{options}{default}".replace("%", "%%")
-            group.add_argument(
-                f"--{name.replace('_', '-')}",
-                dest=f"set_{name}",
-                default=argparse.SUPPRESS,
-                help=about,
-                **how,
-            )
+        for name, (kind, about) in declared(settings).items():
+            if name not in added:
+                added.add(name)
+                # Defaults differ between algorithms, and a preset overrides them.
+                default = f" [{_shown(getattr(defaults, name))}]" if title == "run" or len(named) == 1 else ""
+                _add_flag(parser if name in common else group, name, kind, about, default)
+    group = parser.add_argument_group("your own networks")
+    for name, (kind, about) in network_flags().items():
+        if name not in added:
+            _add_flag(group, name, kind, about, "")
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -112,8 +132,12 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def add_task_arguments(parser: Parser, *, required: bool = True, algorithm_help: str = "") -> None:
     count: Any = None if required else "?"
-    parser.add_argument("algorithm", nargs=count, help=", ".join(ALGORITHMS) + algorithm_help)
+    parser.add_argument("algorithm", nargs=count, help=f"{', '.join(ALGORITHMS)} or MODULE:CLASS{algorithm_help}")
     parser.add_argument("env", nargs=count, help="a Gymnasium id, or MODULE:ID for your own")
+
+
+def add_agent_argument(parser: Parser) -> None:
+    parser.add_argument("--agent", metavar="MODULE:CLASS", help="your own, for a checkpoint that is no run's")
 
 
 def add_policy_arguments(parser: Parser, episodes: int) -> None:
@@ -124,3 +148,4 @@ def add_policy_arguments(parser: Parser, episodes: int) -> None:
     parser.add_argument("--env", help="in place of the one that it was trained on; MODULE:ID for your own")
     parser.add_argument("--env-args", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
     parser.add_argument("--wrappers", nargs="*", action="extend", metavar="X", help="in place of the recorded ones")
+    add_agent_argument(parser)

@@ -4,6 +4,7 @@ import argparse
 
 from tfrl.cli.arguments import Parser, add_policy_arguments
 from tfrl.cli.startup import start_tensorflow
+from tfrl.runs.scores import shown
 
 
 def run(arguments: list[str]) -> None:
@@ -20,12 +21,12 @@ def _evaluate(options: argparse.Namespace) -> None:
     from tfrl.envs.make import scoring_env
     from tfrl.runs.policies import open_policy
 
-    opened = open_policy(options.path)
+    opened = open_policy(options.path, options.agent)
     count = max(1, min(options.num_envs, options.episodes))
     with chosen_task("evaluate", options, opened) as task, scoring_env(**task, count=count) as env:
         result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
     returns = result.returns
     print(
-        f"Mean return {result.mean_return:.1f} over {len(returns)} episodes (deviation {returns.std():.1f}, "
-        f"from {returns.min():.1f} to {returns.max():.1f}; mean length {result.lengths.mean():.0f})"
+        f"Mean return {shown(result.mean_return)} over {len(returns)} episodes (deviation {shown(returns.std())}, "
+        f"from {shown(returns.min())} to {shown(returns.max())}; mean length {result.lengths.mean():.0f})"
     )

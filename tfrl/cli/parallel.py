@@ -2,12 +2,15 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfrl.cli.arguments import Parser, add_setting_flags
+from tfrl.cli.startup import start_tensorflow
+from tfrl.envs.imports import import_named
 from tfrl.experiments.jobs import Runner, open_runner
 from tfrl.fields import COUNT, checked, optional
+from tfrl.runs.config import RunConfig
 from tfrl.runs.signals import leaving_on_signals
 
 
@@ -20,8 +23,20 @@ def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
     add_setting_flags(parser, arguments)
 
 
+def _require_names(config: RunConfig) -> None:
+    from tfrl.envs.make import find_spec, resolve_wrappers
+
+    find_spec(config.env)
+    resolve_wrappers(config.run.wrappers)
+    for function in config.networks.values():
+        start_tensorflow()
+        import_named(function)
+
+
 @contextlib.contextmanager
-def parallel_runner(options: argparse.Namespace) -> Iterator[Runner]:
+def parallel_runner(options: argparse.Namespace, configs: Iterable[RunConfig]) -> Iterator[Runner]:
+    for config in () if options.ray else configs:  # A cluster's nodes may have modules that this machine lacks.
+        _require_names(config)
     with (
         open_runner(options.ray, checked("--jobs", options.jobs, optional(COUNT))) as runner,
         leaving_on_signals("Stopped. Run the same command again to continue."),

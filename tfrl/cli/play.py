@@ -7,6 +7,7 @@ from pathlib import Path
 from tfrl.cli.arguments import Parser, add_policy_arguments
 from tfrl.cli.startup import start_tensorflow
 from tfrl.errors import UsageError
+from tfrl.runs.scores import shown
 from tfrl.saving.files import install_file, scratch_folder
 
 
@@ -28,11 +29,11 @@ def _play(options: argparse.Namespace) -> None:
     from tfrl.envs.watch import watched_env
     from tfrl.runs.policies import open_policy
 
-    opened = open_policy(options.path)
+    opened = open_policy(options.path, options.agent)
     with chosen_task("play", options, opened) as task, scratch_folder() as scratch:
         video = options.out and scratch / f"video{options.out.suffix.lower()}"
         with watched_env(**task, video=video) as env:
             result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
         if video:
             install_file(video, options.out)
-    print(f"Mean return {result.mean_return:.1f}" + (f"; wrote {options.out}" if options.out else ""))
+    print(f"Mean return {shown(result.mean_return)}" + (f"; wrote {options.out}" if options.out else ""))

@@ -13,6 +13,7 @@ from tfrl.cli.parallel import add_parallel_arguments, parallel_runner
 from tfrl.errors import UsageError
 from tfrl.fields import COUNT, checked
 from tfrl.runs.config import RunConfig
+from tfrl.runs.scores import shown
 
 
 def _groups(options: argparse.Namespace, settings: dict[str, Any]) -> dict[str, RunConfig]:
@@ -46,15 +47,10 @@ def run(arguments: list[str]) -> int:
     groups = _groups(options, given_settings(options))
     first = next(iter(groups.values())).agent.seed or 0
     seeds = range(first, first + checked("--seeds", options.seeds, COUNT))
-    from tfrl.envs.make import find_spec, resolve_wrappers
     from tfrl.experiments.statistics import describe
     from tfrl.experiments.sweep import sweep
 
-    if not options.ray:  # A cluster's nodes may have modules that this machine lacks.
-        for config in groups.values():
-            find_spec(config.env)
-            resolve_wrappers(config.run.wrappers)
-    with parallel_runner(options) as runner:
+    with parallel_runner(options, groups.values()) as runner:
         summary = sweep(groups, seeds, options.out, runner, verbose=not options.quiet)
     for name, group in summary["groups"].items():
         print(f"{name}: {describe(group)}; {group['solved']} of {len(seeds)} solved")
@@ -62,7 +58,7 @@ def run(arguments: list[str]) -> int:
             outcome = (
                 f"failed: {one['error']}"
                 if "error" in one
-                else f"{one['mean_return']:.1f} after {one['steps']:,} steps and {one['seconds']:.1f} s"
+                else f"{shown(one['mean_return'])} after {one['steps']:,} steps and {one['seconds']:.1f} s"
             )
             print(f"  seed {one['seed']}: {outcome}")
     print(f"The summary is in {options.out / 'summary.json'}")

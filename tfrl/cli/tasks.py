@@ -32,7 +32,7 @@ def _wrapper_flag(wrapper: Wrapping) -> str:
 
 def _task(command: str, options: argparse.Namespace, opened: Opened) -> dict[str, Any]:
     """The recorded environment, as the flags change it. All that has to be asked for is asked for at once."""
-    record = opened.run.config().env_arguments() if opened.run else opened.record
+    record = opened.run.config(importing=False).env_arguments() if opened.run else opened.record
     recorded_id = checked("The recorded env_id", record.get("env_id"), optional(TEXT))
     if not (env_id := options.env or recorded_id):
         raise UsageError(f"{options.path} does not record its environment. Name it with --env.")

@@ -9,6 +9,7 @@ from tfrl.cli.arguments import Parser, add_task_arguments, given_settings
 from tfrl.cli.parallel import add_parallel_arguments, parallel_runner
 from tfrl.fields import COUNT, checked
 from tfrl.runs.config import RunConfig
+from tfrl.runs.scores import shown
 
 
 def run(arguments: list[str]) -> None:
@@ -26,12 +27,12 @@ def run(arguments: list[str]) -> None:
     )
     from tfrl.experiments.tune import tune
 
-    with parallel_runner(options) as runner:
+    with parallel_runner(options, [base]) as runner:
         found = tune(base, settings, *counts, options.out, runner, verbose=not options.quiet)
     print(f"Trials: {found['complete']} complete, {found['pruned']} pruned, {found['failed']} failed")
     print(f"Trial {found['winner']} won with {found['choices']}")
     print(
-        f"On fresh seeds its curve averages {found['winner_score']:.1f}, "
-        f"and the starting settings' {found['start_score']:.1f}"
+        f"On fresh seeds its curve averages {shown(found['winner_score'])}, "
+        f"and the starting settings' {shown(found['start_score'])}"
     )
     print(f"Wrote {'the winner' if found['confirmed'] else 'the starting settings'} to {options.out / 'best.toml'}")

@@ -1,14 +1,19 @@
-"""Which modules the name of an environment or a wrapper may import, and from where."""
+"""Which modules the name of an environment, a wrapper, an agent or a network may import, and from where."""
 
 import contextlib
 import functools
+import importlib
+import operator
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+from tfrl.errors import UsageError, unknown
 
 # A dotted class name, or a table with `name` and the wrapper's arguments.
 Wrapping = str | dict[str, Any]
@@ -32,6 +37,27 @@ def finding_own_modules(names: Iterable[str]) -> Iterator[None]:
             sys.path.append(os.getcwd())
             cleanup.callback(sys.path.remove, os.getcwd())
         yield
+
+
+def import_own(module: str) -> ModuleType:
+    """The module may be in the current folder."""
+    try:
+        with finding_own_modules([module]):
+            return importlib.import_module(module)
+    except (ImportError, TypeError) as error:
+        raise UsageError(f"Cannot import {module!r}: {error}. Install it or run from its folder.") from error
+
+
+def import_named(name: str) -> Any:
+    """What `module:name` names."""
+    module, _, attribute = name.partition(":")
+    if not module:
+        raise UsageError(f"{name!r} names no module. Write MODULE{name}.")
+    found = import_own(module)
+    try:
+        return operator.attrgetter(attribute)(found)
+    except AttributeError:
+        raise unknown(f"name in {module}", attribute, dir(found), "Check its spelling.") from None
 
 
 class _Fence:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import difflib
 import functools
-import importlib
 import os
 import pkgutil
 import signal
@@ -16,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from tfrl.envs import atari
-from tfrl.envs.imports import Wrapping, finding_own_modules, is_trusted, wrapper_name
+from tfrl.envs.imports import Wrapping, finding_own_modules, import_own, is_trusted, wrapper_name
 from tfrl.errors import UsageError, missing_extra, unknown
 
 # A wrapper's class and arguments.
@@ -26,11 +25,7 @@ _Resolved = tuple[type, dict[str, Any]]
 def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
-        try:
-            with finding_own_modules([module]):
-                importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise UsageError(f"Cannot import {module!r}: {error}. Install it or run from its folder.") from error
+        import_own(module)
     if name not in gymnasium.registry and not module:
         # It may be a game. Without ale_py, a near miss is more likely a typing mistake.
         near = difflib.get_close_matches(name, gymnasium.registry, cutoff=0.85)

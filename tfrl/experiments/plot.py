@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.errors import UsageError
 from tfrl.experiments.statistics import estimate, summarize
+from tfrl.runs.algorithms import title
 from tfrl.runs.curve import curve_figure
 from tfrl.runs.folder import RunFolder
 from tfrl.saving.files import install_file, scratch_folder
@@ -24,14 +25,15 @@ def find_groups(paths: Sequence[Path]) -> dict[tuple[str, str], list[RunFolder]]
         if not (found := sorted(file.resolve() for file in path.rglob("config.toml"))):
             raise UsageError(f"There is no run at or under {path}. Give the folders of runs or sweeps.")
         files |= dict.fromkeys(found)
-    runs = [(folder, folder.config().replace(seed=0).values()) for folder in (RunFolder(file.parent) for file in files)]
+    folders = [RunFolder(file.parent) for file in files]
+    runs = [(folder, folder.config(importing=False).replace(seed=0).values()) for folder in folders]
     groups: dict[tuple[str, str], list[RunFolder]] = {}
     for folder, values in runs:
         rivals = [
             other for _, other in runs if (other["algorithm"], other["env"]) == (values["algorithm"], values["env"])
         ]
-        varied = [name for name in values if any(other[name] != values[name] for other in rivals)]
-        label = ", ".join([values["algorithm"].upper(), *(f"{name}={values[name]}" for name in varied)])
+        varied = [name for name in values if any(other.get(name) != values[name] for other in rivals)]
+        label = ", ".join([title(values["algorithm"]), *(f"{name}={values[name]}" for name in varied)])
         groups.setdefault((values["env"], label), []).append(folder)
     # Whole presets differ in too much to list, and their folders are named for them.
     short = {key: (key[0], group[0].path.parent.name) if len(key[1]) > 60 else key for key, group in groups.items()}

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from tfrl.runs.scores import shown
+
 
 def interquartile_mean(values: ArrayLike, axis: int = 0) -> np.ndarray:
     return stats.trim_mean(values, 0.25, axis=axis)
@@ -42,5 +44,5 @@ def summarize(scores: list[float]) -> dict[str, Any]:
 def describe(summary: dict[str, Any]) -> str:
     if summary["iqm"] is None:
         return "no finished run"
-    interval = " (95% interval {:.1f} to {:.1f})".format(*summary["interval"]) if summary["interval"] else ""
-    return f"interquartile mean {summary['iqm']:.1f}{interval}"
+    interval = " (95% interval {} to {})".format(*map(shown, summary["interval"])) if summary["interval"] else ""
+    return f"interquartile mean {shown(summary['iqm'])}{interval}"

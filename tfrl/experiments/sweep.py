@@ -33,10 +33,11 @@ def _require_usable(folder: RunFolder, config: RunConfig) -> None:
         folder.require_empty()
     elif folder.has_started() and not folder.has_finished(config):
         old, new = folder.config().values(), config.values()
-        for name in new:
-            if old.get(name) != new[name] and not (name == "steps" and new[name]):
+        for name in new | old:
+            if old.get(name) != new.get(name) and not (name == "steps" and new[name]):
                 raise UsageError(
-                    f"{folder.path} holds a run with {name} = {old.get(name)}, not {new[name]}. Choose another folder."
+                    f"{folder.path} holds a run with {name} = {old.get(name)}, not {new.get(name)}. "
+                    "Choose another folder."
                 )
         folder.require_resumable()
         if config.run.total_steps < (taken := _steps_taken(folder)):
@@ -92,7 +93,7 @@ def sweep(
     groups = dict(groups)
     for name, config in groups.items():
         if earlier := next((out / names[name]).glob("seed-*/config.toml"), None):
-            groups[name] = config.continuing(RunConfig.read(earlier))
+            groups[name] = config.continuing(RunFolder(earlier.parent).config())
     configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
     folders = {(name, seed): RunFolder(out / names[name] / f"seed-{seed}") for name, seed in configs}
     _require_own_summary(out / "summary.json")

@@ -10,37 +10,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from tfrl.envs.imports import importing_nothing_from
 from tfrl.errors import TfrlError, UsageError, import_extra
 from tfrl.experiments.jobs import Runner
+from tfrl.experiments.ranges import Span, search_space, suggest, with_choices
 from tfrl.experiments.sweep import prepare, sweep
 from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder, exclusive
 from tfrl.saving.files import write_text
 
-# A pair is a range on a log scale, and a list holds choices. An algorithm is searched over those that it has.
-SEARCH_SPACE: dict[str, tuple[float, float] | list[float]] = {
-    "learning_rate": (1e-4, 1e-2),
-    "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
-    "hidden_units": [64, 128, 256],
-    "normalize_observations": [False, True],
-    "batch_size": [32, 64, 128, 256],
-    "n_step": [1, 3, 5, 8],
-    "tau": (2e-3, 5e-2),
-    "dueling": [False, True],
-    "noise_scale": (0.05, 0.5),
-    "entropy_bonus": (1e-4, 3e-2),
-    "batch_episodes": [2, 5, 10],
-    "gae_lambda": [0.9, 0.95, 0.98],
-    "epochs": [4, 10, 20],
-}
 CONFIRMATION_SEEDS = 1_000_000  # Where they start; trials use their own numbers as seeds.
-
-
-def _with_choices(base: RunConfig, choices: dict[str, Any]) -> RunConfig:
-    widths = (
-        {"hidden_units": [choices["hidden_units"]] * len(base.agent.hidden_units)} if "hidden_units" in choices else {}
-    )
-    return base.replace(**choices | widths)
 
 
 def curve_score(folder: RunFolder) -> float:
@@ -49,16 +28,10 @@ def curve_score(folder: RunFolder) -> float:
 
 
 class _Search:
-    def __init__(self, base: RunConfig, fixed: Collection[str], out: Path, runner: Runner) -> None:
+    def __init__(self, base: RunConfig, space: dict[str, Span], out: Path, runner: Runner) -> None:
         self.optuna = optuna = import_extra("optuna", "tfrl tune", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.out, self.runner = out, runner
-        unused = {"tau"} if getattr(base.agent, "target_update", "soft") != "soft" else set()
-        self.space = {
-            name: span
-            for name, span in SEARCH_SPACE.items()
-            if name in base.agent.declared() and name not in {*fixed, *unused}
-        }
+        self.space, self.out, self.runner = space, out, runner
         storage = optuna.storages.RDBStorage("sqlite:///" + urllib.parse.quote(str(out.absolute() / "study.db")))
         self.study = optuna.create_study(
             study_name="tfrl",
@@ -70,7 +43,8 @@ class _Search:
         searched = f"# searched: {sorted(self.space)}"
         task = self.study.user_attrs.get("task", base.to_toml() + searched)
         # Not compared as text, which gains a line whenever a release adds a setting.
-        stored = RunConfig.parse(task, out / "study.db")
+        with importing_nothing_from(out):
+            stored = RunConfig.parse(task, out / "study.db")
         self.base = base.continuing(stored)
         if stored != self.base or not task.endswith(searched):
             raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")
@@ -88,15 +62,10 @@ class _Search:
         if self.runner.stopping:
             return
         trial, states = self.study.ask(), self.optuna.trial.TrialState
-        choices = {
-            name: trial.suggest_float(name, *span, log=True)
-            if isinstance(span, tuple)
-            else trial.suggest_categorical(name, span)
-            for name, span in self.space.items()
-        }
+        choices = {name: suggest(trial, name, span) for name, span in self.space.items()}
         folder = prepare(
             self.out / "trials" / str(trial.number),
-            _with_choices(self.base, choices).replace(seed=trial.number),
+            with_choices(self.base, choices).replace(seed=trial.number),
         )
         total, epoch = self.base.run.steps or 0, self.base.run.epoch_steps
         # The first look comes at the end of an epoch, about a third of the way.
@@ -128,10 +97,11 @@ def tune(
     """
     steps = base.run.total_steps
     timed = base.replace(steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None)
+    space = search_space(base, fixed)
     if not (out / "study.db").exists():
         RunFolder(out).require_empty()
     with exclusive(out):
-        search = _Search(timed, fixed, out, runner)
+        search = _Search(timed, space, out, runner)
         base, timed = replace(base, agent=search.base.agent), search.base
         done = len(search.finished())
         with runner.pool() as pool:
@@ -143,7 +113,7 @@ def tune(
             raise TfrlError(f"No trial finished. The last one failed with: {outcomes[-1]}")
         best = search.study.best_trial
         winner = f"trial-{best.number}"
-        groups = {winner: _with_choices(timed, best.params), "start": timed}
+        groups = {winner: with_choices(timed, best.params), "start": timed}
         summary = sweep(
             groups,
             range(CONFIRMATION_SEEDS, CONFIRMATION_SEEDS + confirm_seeds),
@@ -163,7 +133,7 @@ def tune(
             for name, group in summary["groups"].items()
         }
         confirmed = scores[winner] >= scores["start"]
-        chosen = (_with_choices(base, best.params) if confirmed else base).replace(
+        chosen = (with_choices(base, best.params) if confirmed else base).replace(
             steps=None, max_steps=steps, seed=None
         )
         write_text(out / "best.toml", chosen.to_toml())

@@ -12,7 +12,9 @@ from typing import Any
 
 import filelock
 
+from tfrl.envs.imports import importing_nothing_from
 from tfrl.errors import UsageError
+from tfrl.runs.algorithms import title
 from tfrl.runs.config import RunConfig
 from tfrl.runs.metrics import read_metrics
 from tfrl.saving.files import CHECKPOINT_FILE, is_empty, write_text
@@ -46,7 +48,8 @@ class RunFolder:
     @classmethod
     def fresh(cls, config: RunConfig) -> "RunFolder":
         """A new, empty folder under runs/."""
-        stem = "-".join([config.algorithm, re.sub(r"[^\w.-]", "_", config.env), time.strftime("%Y%m%d-%H%M%S")])
+        task = re.sub(r"[^\w.-]", "_", config.env)
+        stem = "-".join([title(config.algorithm).lower(), task, time.strftime("%Y%m%d-%H%M%S")])
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
                 (path := Path("runs", stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
@@ -58,10 +61,12 @@ class RunFolder:
             remedy = ", or continue that run with --resume" if self.config_file.exists() else ""
             raise UsageError(f"{self.path} is not empty. Choose another folder{remedy}.")
 
-    def config(self) -> RunConfig:
+    def config(self, importing: bool = True) -> RunConfig:
+        """Imports the user's own agent, if it names one; see `RunConfig.parse`."""
         if not self.config_file.is_file():
             raise UsageError(f"{self.path} is no run's folder: it has no config.toml.")
-        return RunConfig.read(self.config_file)
+        with importing_nothing_from(self.path):
+            return RunConfig.read(self.config_file, importing)
 
     def write_config(self, config: RunConfig) -> None:
         write_text(self.config_file, config.to_toml())
@@ -76,7 +81,9 @@ class RunFolder:
     def has_finished(self, config: RunConfig) -> bool:
         """Whether the result and the export are those of `config`. Someone may have edited config.toml since."""
         result = self.result()
-        if not result or self.config() != config or config.run.steps not in (None, result["steps"]):
+        if not result or self.config() != config:
+            return False
+        if config.run.steps not in (None, result["steps"]) and result.get("ended_by") != "time":
             return False
         if not info_path(self.savedmodel).exists():
             return not self.has_checkpoint()  # With one, the export can be made again.

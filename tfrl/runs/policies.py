@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-import tfrl
 from tfrl.agents.agent import Agent
 from tfrl.errors import UsageError
+from tfrl.runs.agents import load_lone_agent, load_run_agent
 from tfrl.runs.callbacks import use_best_policy
 from tfrl.runs.folder import RunFolder
 from tfrl.saving.exported import ExportedPolicy
@@ -39,12 +39,16 @@ def _run_of(path: Path) -> RunFolder | None:
     return run if _is_run(run.path) and path in (run.checkpoint, run.savedmodel) else None
 
 
-def open_policy(path: str | os.PathLike[str]) -> Opened:
+def _load(path: Path, algorithm: str | None) -> Agent:
+    return load_run_agent(run) if (run := _run_of(path)) else load_lone_agent(path, algorithm)
+
+
+def open_policy(path: str | os.PathLike[str], algorithm: str | None = None) -> Opened:
     """A run gives its best policy, a checkpoint its latest, and a folder of numbered exports the highest."""
     path = Path(path)
     folder = RunFolder(path)
     if (path / CHECKPOINT_FILE).exists() or (_is_run(path) and not folder.result()):
-        agent = tfrl.load(path)
+        agent = _load(path, algorithm)
         if _is_run(path):
             use_best_policy(agent)
         return Opened(agent, agent.env_info, _run_of(path))
@@ -55,7 +59,12 @@ def open_policy(path: str | os.PathLike[str]) -> Opened:
     raise UsageError(f"{path} is no run, checkpoint or export of tfrl.")
 
 
-def publish(source: str | os.PathLike[str], destination: str | os.PathLike[str], format: str = "savedmodel") -> Path:
+def publish(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    format: str = "savedmodel",
+    algorithm: str | None = None,
+) -> Path:
     """Exports a run's best policy, or a checkpoint's latest, and returns where.
 
     A SavedModel becomes the next of destination/1, destination/2 and so on. A LiteRT file is `destination`
@@ -66,7 +75,7 @@ def publish(source: str | os.PathLike[str], destination: str | os.PathLike[str],
         raise UsageError(f"{target} exists. Choose another name, or a folder for numbered versions.")
     if (target / "saved_model.pb").exists():
         raise UsageError(f"{target} is itself a SavedModel. Give the folder that holds the numbered versions.")
-    agent, facts = tfrl.load(source), {}
+    agent, facts = _load(source, algorithm), {}
     if run := _run_of(source):
         if run.result() and run.has_exported_other_task(run.config()):
             raise UsageError(

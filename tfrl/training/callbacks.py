@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -14,9 +15,11 @@ from tfrl.envs.group import Env
 from tfrl.envs.seeds import episode_seed
 from tfrl.envs.source import Episode
 from tfrl.models.encoder import leaf_specs
+from tfrl.training.evaluation import Evaluation
 
 Logs = dict[str, float]
 _HISTOGRAM_ROWS = 32
+_LATEST_EPISODES = 20
 
 
 class Trainee(Protocol):
@@ -41,24 +44,26 @@ class Validation(keras.callbacks.Callback):
         super().__init__()
         self._env, self._episodes, self._others, self._max_steps = env, episodes, others, max_steps
 
-    def score(self, steps: int, episodes: int, offset: int = 0) -> float:
+    def play(self, steps: int, episodes: int, offset: int = 0) -> Evaluation:
         """On episodes that belong to the step `steps` alone, from number `offset` of them."""
         seed = episode_seed("validation", self.model.seed, steps) + offset
-        return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._max_steps).mean_return
+        return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._max_steps)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         for callback in self._others:
             callback.on_test_begin({})
-        logs["val_mean_return"] = self.score(self.model.steps, self._episodes)
+        logs["val_mean_return"] = self.play(self.model.steps, self._episodes).mean_return
         for callback in self._others:
             callback.on_test_end({"mean_return": logs["val_mean_return"]})
 
 
 class ProgressBar(keras.callbacks.Callback):
-    """What `fit(verbose=1)` shows."""
+    """What `fit(verbose=1)` shows. The training return is that of the latest episodes, so it appears with the first."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         total = self.params["last_step"]
+        self._latest: deque[float] = deque(maxlen=_LATEST_EPISODES)
+        self._shown: dict[str, str] = {}
         self._bar = tqdm(
             total=total if total < math.inf else None,
             initial=self.model.steps,
@@ -68,15 +73,17 @@ class ProgressBar(keras.callbacks.Callback):
         )
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        scores = {
-            label: logs.get(key, math.nan) for label, key in (("return", "mean_return"), ("greedy", "val_mean_return"))
-        }
-        self._bar.set_postfix(
-            {label: f"{score:.1f}" for label, score in scores.items() if not math.isnan(score)}, refresh=False
-        )
-        self._bar.update(self.model.steps - self._bar.n)
+        self._show({"greedy": logs.get("val_mean_return", math.nan)})
 
     def on_episode_end(self, episode: Episode) -> None:
+        self._latest.append(episode.score)
+        self._show({"return": sum(self._latest) / len(self._latest)})
+
+    def _show(self, scores: Logs) -> None:
+        for label, score in scores.items():
+            if not math.isnan(score):
+                self._shown[label] = f"{label}={score:.{4 if abs(score) < 9_999 else 6}g}"
+        self._bar.set_postfix_str(", ".join(self._shown.values()), refresh=False)
         self._bar.update(self.model.steps - self._bar.n)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
