@@ -52,6 +52,37 @@ class Slow(Buttons):
         return super().step(action)
 
 
+class Costly(Buttons):
+    """The button that pays also costs, and an episode succeeds if it was pressed every time."""
+
+    def reset(self, **options):
+        self.cost = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        self.cost += int(action == self.good)
+        return *super().step(action)[:4], {"cost": self.cost, "is_success": self.cost == 4}
+
+
+class Fickle(Buttons):
+    """Always looks the same, and pays for changing buttons, which a greedy policy never does."""
+
+    def reset(self, **options):
+        self.last, self.left = None, 20
+        return super().reset(**options)[0] * 0, {}
+
+    def step(self, action):
+        changed, self.last, self.left = self.last not in (None, action), action, self.left - 1
+        return np.zeros(4, np.float32), float(changed), not self.left, False, {}
+
+
+class Levers(Buttons):
+    action_space = spaces.Dict(button=spaces.Discrete(2), force=spaces.Box(-1, 1, (2,)))
+
+    def step(self, action):
+        return super().step(action["button"])
+
+
 class Tagged(gymnasium.Wrapper):
     def __init__(self, env, tag="", level=0):
         super().__init__(env)
@@ -59,5 +90,6 @@ class Tagged(gymnasium.Wrapper):
 
 gymnasium.register("Buttons-v0", Buttons)
 gymnasium.register("Goal-v0", Buttons, reward_threshold=20)
-gymnasium.register("Slow-v0", Slow)
+for probe in (Slow, Costly, Fickle, Levers):
+    gymnasium.register(f"{probe.__name__}-v0", probe)
 gymnasium.register("Hosted-v0", Buttons, kwargs={"host": "registered"})

@@ -38,6 +38,7 @@ def test_ones_own_agent_and_network_train_resume_and_export(cli, mine):
         True,
     )
     assert cli("export run models")[0] == cli("evaluate run/checkpoint --episodes 1")[0] == 0
+    assert cli(f"{OWN} --init whole --steps 4 --out warm")[0] == 0
 
     Path("mine.py").rename("run/planted.py")
     del sys.modules["mine"]
@@ -144,3 +145,44 @@ def test_a_score_has_enough_digits(score, target, text):
 def test_only_a_clear_rise_counts_as_improving():
     curves = [1, 2, 3], [1, 2, 3, 4], [0, 5, 9, 10, 10, 10, 10, 10], [0, 0, 0, 0, 9, 1, 2, 12]
     assert list(map(is_rising, curves)) == [None, True, False, False]
+
+
+def test_a_run_can_go_by_a_cost(cli):
+    command = TRAIN.replace("Buttons", "Costly") + " --log-info cost --detailed-report --score-by"
+    output = cli(f"{command} mean_cost --lower-is-better --steps 48 --seed 1 --epoch-steps 8 --out cost")[1]
+    rows, result = RunFolder("cost").metrics(), RunFolder("cost").result()
+    costs = [row["val_mean_cost"] for row in rows]
+    assert result["score"] == result["mean_cost"] == min(costs) < costs[-1] == 4 and "in mean_cost" in output
+    assert rows[-1]["val_success_rate"] == 1 and 0 <= rows[-1]["mean_cost"] <= 4
+    assert b"val_mean_cost" in next(Path("cost").glob("events.*")).read_bytes()
+    assert f"success_rate 0.0\nmean_cost {min(costs)}" in cli("evaluate cost --episodes 2")[1]
+    assert f"mean {min(costs)} in mean_cost" in cli("plot cost --out cost.png")[1]
+    assert "mean 0.0 in success_rate" in cli("plot cost --y val_success_rate --out success.png")[1]
+
+    output = cli(f"{command} success_rate --target-score 1 --max-steps 400 --out success")[1]
+    assert "success_rate 1.0 (solved" in output and RunFolder("success").result()["ended_by"] == "score"
+
+
+def test_a_score_that_cannot_be_had_is_refused(cli):
+    for flags, message in (
+        ("--score-by mean_cost", "Add: --log-info cost"),
+        ("--score-by success_rate", "has no 'is_success'"),
+        ("--lower-is-better", "name a cost"),
+    ):
+        assert message in cli(f"{TRAIN} {flags}")[2] and not Path("runs").exists()
+    assert RunConfig.create("dqn", "Acrobot-v1", score_by="success_rate").run.target_score is None
+
+
+PPO = "train ppo --quiet --seed 0 --hidden-units 4 --jit-compile false --steps 16 --rollout-steps 16 --epochs 1"
+PPO += " --validation-episodes 4 --test-episodes 4 --rematch-episodes 0 --out run"
+
+
+def test_a_run_says_when_sampling_is_better(cli):
+    assert "Sampling its actions gives a clearly better return" in cli(PPO, "run_probes:Fickle-v0")[1]
+    greedy, sampled = (float(cli(f"evaluate run --episodes 4 {flag}")[1].split()[2]) for flag in ("", "--sample"))
+    assert greedy == 0 and sampled > 5
+
+
+def test_a_detailed_report_takes_a_memory_and_joint_actions(cli):
+    assert cli(f"{PPO} --detailed-report --recurrent-units 4", "run_probes:Levers-v0")[::2] == (0, "")
+    assert b"activations/" in next(Path("run").glob("events.*")).read_bytes()

@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "train an agent, or resume a run",
     "evaluate": "score a run, checkpoint or export",
     "play": "watch a policy, or record a GIF or MP4",
+    "record": "write a policy's episodes as a dataset",
     "export": "publish a run's policy as the next version",
     "sweep": "train many seeds and settings in parallel",
     "plot": "compare runs, with confidence intervals",

@@ -10,7 +10,7 @@ from tfrl.cli.startup import start_tensorflow
 from tfrl.errors import UsageError, unknown
 from tfrl.fields import Checked, Kind
 from tfrl.runs.algorithms import declared, network_flags, settings_class
-from tfrl.runs.settings import RunSettings
+from tfrl.runs.settings import COLUMNS, PLACES, RunSettings
 from tfrl.settings import ALGORITHMS
 
 
@@ -72,7 +72,7 @@ def _add_flag(group: Any, name: str, kind: Kind, about: str, default: str) -> No
     if kind.is_switch:
         how = {"action": argparse.BooleanOptionalAction}
     elif not kind.is_collection:
-        how = {"metavar": "X"}
+        how = {"metavar": "PATH" if name in PLACES else "X"}
     about = f"{about}{options}{default}".replace("%", "%%")
     try:
         group.add_argument(
@@ -118,11 +118,16 @@ def add_setting_flags(parser: Parser, arguments: Sequence[str], common: Collecti
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     settings: dict[str, Any] = {}
+    if hasattr(options, "set_init"):
+        start_tensorflow()  # Reading the source's settings would, noisily.
     for key, given in vars(options).items():
         if (name := key.removeprefix("set_")) == key:
             continue
         if name == "env_args":
             settings[name] = parse_assignments(given)
+        elif name in (*PLACES, *COLUMNS):  # Names, even if they look like numbers.
+            words = [word for text in given for word in text.split(",")] if isinstance(given, list) else given
+            settings[name] = "none" if words == ["none"] else words
         elif isinstance(given, list):
             settings[name] = parse_items(given)
         else:
@@ -133,7 +138,7 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 def add_task_arguments(parser: Parser, *, required: bool = True, algorithm_help: str = "") -> None:
     count: Any = None if required else "?"
     parser.add_argument("algorithm", nargs=count, help=f"{', '.join(ALGORITHMS)} or MODULE:CLASS{algorithm_help}")
-    parser.add_argument("env", nargs=count, help="a Gymnasium id, or MODULE:ID for your own")
+    parser.add_argument("env", nargs="?", help="a Gymnasium id, or MODULE:ID for your own; optional with --data")
 
 
 def add_agent_argument(parser: Parser) -> None:
@@ -141,10 +146,11 @@ def add_agent_argument(parser: Parser) -> None:
 
 
 def add_policy_arguments(parser: Parser, episodes: int) -> None:
-    parser.add_argument("path", help="a run's folder, a checkpoint, a SavedModel or a .tflite file")
+    parser.add_argument("path", help="a run's folder, a checkpoint, a SavedModel, or a .tflite or .onnx file")
     parser.add_argument("--episodes", type=int, default=episodes, help="[%(default)s]")
     parser.add_argument("--seed", type=int, default=0, help="of the first episode [%(default)s]")
     parser.add_argument("--max-steps", type=int, help="cuts each episode")
+    parser.add_argument("--sample", action="store_true", help="draw a stochastic policy's actions")
     parser.add_argument("--env", help="in place of the one that it was trained on; MODULE:ID for your own")
     parser.add_argument("--env-args", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
     parser.add_argument("--wrappers", nargs="*", action="extend", metavar="X", help="in place of the recorded ones")

@@ -1,4 +1,4 @@
-"""Scores a policy on greedy episodes. A run is scored by its best policy, a checkpoint by its latest."""
+"""Scores a policy on whole episodes. A run is scored by its best policy, a checkpoint by its latest."""
 
 import argparse
 
@@ -17,16 +17,18 @@ def run(arguments: list[str]) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from tfrl.cli.tasks import chosen_task
+    from tfrl.cli.tasks import chosen_task, play_episodes
     from tfrl.envs.make import scoring_env
     from tfrl.runs.policies import open_policy
 
     opened = open_policy(options.path, options.agent)
     count = max(1, min(options.num_envs, options.episodes))
     with chosen_task("evaluate", options, opened) as task, scoring_env(**task, count=count) as env:
-        result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+        result = play_episodes(options, opened, env)
     returns = result.returns
     print(
         f"Mean return {shown(result.mean_return)} over {len(returns)} episodes (deviation {shown(returns.std())}, "
         f"from {shown(returns.min())} to {shown(returns.max())}; mean length {result.lengths.mean():.0f})"
     )
+    for name, value in result.metrics.items():
+        print(name, shown(value))

@@ -8,6 +8,7 @@ from pathlib import Path
 from tfrl.cli.arguments import Parser, add_setting_flags
 from tfrl.cli.startup import start_tensorflow
 from tfrl.envs.imports import import_named
+from tfrl.errors import UsageError
 from tfrl.experiments.jobs import Runner, open_runner
 from tfrl.fields import COUNT, checked, optional
 from tfrl.runs.config import RunConfig
@@ -26,7 +27,11 @@ def add_parallel_arguments(parser: Parser, arguments: list[str]) -> None:
 def _require_names(config: RunConfig) -> None:
     from tfrl.envs.make import find_spec, resolve_wrappers
 
-    find_spec(config.env)
+    if config.env:
+        find_spec(config.env)
+    for path in filter(None, (config.run.data, config.run.demonstrations)):
+        if Path(path).suffix.lower() in (".csv", ".npz") and not Path(path).exists():
+            raise UsageError(f"There is no file {path}. Check its name.")
     resolve_wrappers(config.run.wrappers)
     for function in config.networks.values():
         start_tensorflow()

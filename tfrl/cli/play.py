@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> None:
 
 
 def _play(options: argparse.Namespace) -> None:
-    from tfrl.cli.tasks import chosen_task
+    from tfrl.cli.tasks import chosen_task, play_episodes
     from tfrl.envs.watch import watched_env
     from tfrl.runs.policies import open_policy
 
@@ -33,7 +33,7 @@ def _play(options: argparse.Namespace) -> None:
     with chosen_task("play", options, opened) as task, scratch_folder() as scratch:
         video = options.out and scratch / f"video{options.out.suffix.lower()}"
         with watched_env(**task, video=video) as env:
-            result = opened.policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps)
+            result = play_episodes(options, opened, env)
         if video:
             install_file(video, options.out)
     print(f"Mean return {shown(result.mean_return)}" + (f"; wrote {options.out}" if options.out else ""))

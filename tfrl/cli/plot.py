@@ -11,7 +11,7 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="runs or sweeps")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .png, .pdf or .svg")
     parser.add_argument("--x", choices=["steps", "seconds"], default="steps", help="seconds is wall time")
-    parser.add_argument("--y", default="val_mean_return", help="a column of metrics.csv [%(default)s]")
+    parser.add_argument("--y", help="a column of metrics.csv, such as val_success_rate [the validation score]")
     options = parser.parse(arguments)
     if options.out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UsageError(f"--out must end in .png, .pdf or .svg. Received: {options.out}")

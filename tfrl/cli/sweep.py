@@ -58,7 +58,7 @@ def run(arguments: list[str]) -> int:
             outcome = (
                 f"failed: {one['error']}"
                 if "error" in one
-                else f"{shown(one['mean_return'])} after {one['steps']:,} steps and {one['seconds']:.1f} s"
+                else f"{shown(one['score'])} after {one['steps']:,} steps and {one['seconds']:.1f} s"
             )
             print(f"  seed {one['seed']}: {outcome}")
     print(f"The summary is in {options.out / 'summary.json'}")

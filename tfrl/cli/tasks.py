@@ -1,4 +1,4 @@
-"""The environment in which `evaluate` and `play` run a policy, which may be a stranger's."""
+"""The environment in which `evaluate`, `play` and `record` run a policy, which may be a stranger's."""
 
 import argparse
 import contextlib
@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfrl.cli.arguments import parse_assignments, parse_items
+from tfrl.envs.group import Env
 from tfrl.envs.imports import Wrapping, importing_nothing_from, is_trusted, wrapper_name
 from tfrl.envs.privacy import WITHHELD
 from tfrl.errors import UsageError
 from tfrl.fields import TABLE, TEXT, WRAPPER, checked, optional, sequence
 from tfrl.runs.policies import Opened
+from tfrl.training.evaluation import Evaluation
 
 # These change nothing that a policy sees or scores, and one writes files where it is told.
 _ONLOOKERS = ("RecordVideo", "HumanRendering", "RenderCollection", "RecordEpisodeStatistics")
@@ -64,6 +66,11 @@ def _task(command: str, options: argparse.Namespace, opened: Opened) -> dict[str
         retry = shlex.join(["tfrl", command, options.path, *flags])
         raise UsageError(f"Cannot make the environment of {options.path}. {' '.join(reasons)} Run: {retry}")
     return {"env_id": env_id, "env_args": arguments, "wrappers": wrappers}
+
+
+def play_episodes(options: argparse.Namespace, opened: Opened, env: Env) -> Evaluation:
+    policy = opened.policy
+    return policy.evaluate(env, options.episodes, seed=options.seed, max_steps=options.max_steps, sample=options.sample)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
   tfrl train dqn CartPole-v1
   tfrl train sac Pendulum-v1 --max-minutes 5 --out runs/first
+  tfrl train iql --data logs.csv
   tfrl train --resume runs/first --steps 50000
 
 A first run needs none of the settings further down. Name an algorithm before --help to see only its own.
@@ -20,13 +21,13 @@ from tfrl.runs.settings import RunSettings
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("tfrl train", __doc__, "%(prog)s ALGORITHM ENV [options]")
+    parser = Parser("tfrl train", __doc__, "%(prog)s ALGORITHM [ENV] [options]")
     add_task_arguments(parser, required=False)
     parser.add_argument("--preset", help="tuned (the default where there is one), article, defaults or FILE.toml")
     parser.add_argument("--out", metavar="DIR", help="the run's folder [a new one under runs/]")
     parser.add_argument("--resume", metavar="DIR", help="continue this run; --steps is then its total")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
-    add_setting_flags(parser, arguments, common=("steps", "max_minutes", "seed"))
+    add_setting_flags(parser, arguments, common=("steps", "max_minutes", "data", "seed"))
     options = parser.parse(arguments)
     settings = given_settings(options)
     common: dict[str, Any] = {"verbose": int(not options.quiet), "started": time.time()}
@@ -42,7 +43,7 @@ def run(arguments: list[str]) -> None:
 
         folder = resume(options.resume, **common, **settings)
     else:
-        if not options.env:
+        if not options.algorithm:
             parser.error("Name an algorithm and an environment, as in: dqn CartPole-v1")
         config = RunConfig.create(options.algorithm, options.env, options.preset, **settings)
         if options.out:

@@ -9,13 +9,13 @@ import numpy as np
 from tfrl.errors import UsageError
 from tfrl.experiments.statistics import estimate, summarize
 from tfrl.runs.algorithms import title
-from tfrl.runs.curve import curve_figure
+from tfrl.runs.curve import curve_figure, steps_label
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.settings import RETURN
 from tfrl.saving.files import install_file, scratch_folder
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_AXES = {"steps": "Environment steps", "seconds": "Wall time (s)"}
 
 
 def find_groups(paths: Sequence[Path]) -> dict[tuple[str, str], list[RunFolder]]:
@@ -26,7 +26,8 @@ def find_groups(paths: Sequence[Path]) -> dict[tuple[str, str], list[RunFolder]]
             raise UsageError(f"There is no run at or under {path}. Give the folders of runs or sweeps.")
         files |= dict.fromkeys(found)
     folders = [RunFolder(file.parent) for file in files]
-    runs = [(folder, folder.config(importing=False).replace(seed=0).values()) for folder in folders]
+    configs = {folder: folder.config(importing=False).replace(seed=0) for folder in folders}
+    runs = [(folder, config.values() | {"env": config.task_name}) for folder, config in configs.items()]
     groups: dict[tuple[str, str], list[RunFolder]] = {}
     for folder, values in runs:
         rivals = [
@@ -44,7 +45,7 @@ def _curve(folder: RunFolder, x: str, y: str) -> np.ndarray:
     try:
         points = np.array([(row[x], row[y]) for row in folder.metrics()]).reshape(-1, 2)
     except KeyError as error:
-        raise UsageError(f"{folder.metrics_file} has no column {error}.") from None
+        raise UsageError(f"{folder.metrics_file} has no column {error}. Choose one of its own with --y.") from None
     return points[np.isfinite(points).all(axis=1)].T
 
 
@@ -59,18 +60,29 @@ def _band(curves: list[np.ndarray], finished: list[bool]) -> tuple[np.ndarray, n
     return grid, band
 
 
-def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str = "val_mean_return") -> dict[str, dict[str, Any]]:
-    """Draws a panel an environment, and returns each group's summary of its final scores."""
+def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str | None = None) -> dict[str, dict[str, Any]]:
+    """Draws a panel an environment, and returns each group's summary of its final scores.
+
+    `y` is by default the validation of the figure that scores the runs.
+    """
     groups = find_groups(paths)
+    configs = [folders[0].config(importing=False) for folders in groups.values()]
+    measures = {config.measure for config in configs}
+    y = y or f"val_{measures.pop() if len(measures) == 1 else RETURN}"
+    x_label = steps_label(configs) if x == "steps" else "Wall time (s)"
     envs = list(dict.fromkeys(env for env, _ in groups))
     figure, panels = curve_figure(
-        envs, _AXES[x], {"val_mean_return": "Greedy return", "mean_return": "Training return"}.get(y, y)
+        envs, x_label, {"val_mean_return": "Greedy return", "mean_return": "Training return"}.get(y, y)
     )
     summaries = {}
     for (env, label), folders in groups.items():
         results = [result for folder in folders if (result := folder.result())]
+        name = y.removeprefix("val_")
+        if results and name not in (RETURN, *results[0].get("figures", ())):
+            name = results[0]["score_by"]
         summaries[f"{label} on {env}"] = {
-            **summarize([result["mean_return"] for result in results]),
+            **summarize([result[name] for result in results if result.get(name) is not None]),
+            "score_by": name,
             "runs": len(results),
         }
         curves = {folder: curve for folder in folders if (curve := _curve(folder, x, y)).size}

@@ -50,7 +50,9 @@ def search_space(base: RunConfig, fixed: Collection[str]) -> dict[str, Span]:
     settings = base.agent.to_dict()
     spans = {name: span for name, span in SEARCH_SPACE.items() if name in settings}
     if settings.get("target_update", "soft") != "soft":
-        spans.pop("tau")
+        del spans["tau"]
+    if base.run.init:  # Its networks have their shape.
+        fixed = {*fixed, "hidden_units", "normalize_observations", "dueling"}
     for cls in reversed(type(base.agent).__mro__):
         for name, span in vars(cls).get("search_space", {}).items():
             if name not in settings:

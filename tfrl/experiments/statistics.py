@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from tfrl.runs.scores import shown
+from tfrl.runs.settings import RETURN
 
 
 def interquartile_mean(values: ArrayLike, axis: int = 0) -> np.ndarray:
@@ -43,6 +44,7 @@ def summarize(scores: list[float]) -> dict[str, Any]:
 
 def describe(summary: dict[str, Any]) -> str:
     if summary["iqm"] is None:
-        return "no finished run"
+        return "no finished run with a score"
+    figure = "" if summary["score_by"] == RETURN else f" in {summary['score_by']}"
     interval = " (95% interval {} to {})".format(*map(shown, summary["interval"])) if summary["interval"] else ""
-    return f"interquartile mean {shown(summary['iqm'])}{interval}"
+    return f"interquartile mean {shown(summary['iqm'])}{figure}{interval}"

@@ -29,6 +29,7 @@ def _steps_taken(folder: RunFolder) -> int:
 def _require_usable(folder: RunFolder, config: RunConfig) -> None:
     """The folder must be new, or as an earlier call left it. Once a run has started, only `steps` may change."""
     config.to_toml()  # Refuses what config.toml cannot hold.
+    config.require_source_outside(folder.path)
     if not folder.config_file.exists():
         folder.require_empty()
     elif folder.has_started() and not folder.has_finished(config):
@@ -115,7 +116,8 @@ def sweep(
             summary["groups"][name] = {
                 "algorithm": config.algorithm,
                 "env": config.env,
-                **summarize([run["mean_return"] for run in runs if "error" not in run]),
+                "score_by": config.measure,
+                **summarize([run["score"] for run in runs if run.get("score") is not None]),
                 "solved": sum(run.get("solved", False) for run in runs),
                 "failed": sum("error" in run for run in runs),
                 "runs": runs,

@@ -23,8 +23,9 @@ CONFIRMATION_SEEDS = 1_000_000  # Where they start; trials use their own numbers
 
 
 def curve_score(folder: RunFolder) -> float:
-    """The mean of the validation curve, which rewards learning both soon and well."""
-    return float(np.nanmean([row["val_mean_return"] for row in folder.metrics()]))
+    """The mean of the validation curve, which rewards learning both soon and well. Higher is better."""
+    config = folder.config(importing=False)
+    return config.run.sign * float(np.nanmean([row[f"val_{config.measure}"] for row in folder.metrics()]))
 
 
 class _Search:
@@ -95,6 +96,9 @@ def tune(
 
     The winner and `base` then meet on fresh seeds, and best.toml holds whichever does better there.
     """
+    if not base.can_choose:
+        raise UsageError(f"Logs cannot say which of {base.algorithm}'s policies is better. Name an environment.")
+    base.require_source_outside(out)
     steps = base.run.total_steps
     timed = base.replace(steps=steps, epoch_steps=min(base.run.epoch_steps, max(1, steps // 6)), epoch_episodes=None)
     space = search_space(base, fixed)
@@ -144,6 +148,6 @@ def tune(
         "winner": best.number,
         "choices": best.params,
         "confirmed": confirmed,
-        "winner_score": scores[winner],
-        "start_score": scores["start"],
+        "winner_score": base.run.sign * scores[winner],
+        "start_score": base.run.sign * scores["start"],
     }

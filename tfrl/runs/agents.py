@@ -49,6 +49,15 @@ def new_agent(config: RunConfig, spaces: Spaces) -> Agent:
     return agent_class(config.algorithm)(*spaces, **_networks(config, spaces), **settings)
 
 
+def start_from(agent: Agent, source: RunFolder) -> None:
+    try:
+        agent.load_weights(source.path)
+    except CheckpointError:
+        if not (source.has_checkpoint() and source.savedmodel.exists()):
+            raise
+        agent.load_weights(source.savedmodel)  # It needs none of the code that the run was made with.
+
+
 def load_run_agent(folder: RunFolder) -> Agent:
     """The latest agent, of the class and with the networks that config.toml names."""
     config = folder.config()

@@ -48,6 +48,11 @@ def settings_class(algorithm: str) -> type[AgentSettings]:
     return ALGORITHMS.get(algorithm) or agent_class(algorithm).settings_class
 
 
+def imitates(algorithm: str) -> bool:
+    """Whether it only copies the actions in its logs, and learns no values."""
+    return algorithm == "bc" if algorithm in ALGORITHMS else not getattr(agent_class(algorithm), "bootstraps", True)
+
+
 def unchecked_settings(names: Iterable[str]) -> type[AgentSettings]:
     """Stands in for the settings of a class that is not to be imported."""
     known = AgentSettings.declared()

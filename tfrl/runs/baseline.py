@@ -13,15 +13,16 @@ from tfrl.training.evaluation import Evaluation, evaluate
 
 def play_randomly(agent: Agent, env: Env, episodes: int, seed: int, max_steps: int | None) -> Evaluation:
     """Plays legal actions, drawn as the agent's action space draws them."""
-    space = copy.deepcopy(agent.action_space)
+    layout, space = agent.actions, copy.deepcopy(agent.action_space)
     space.seed(seed)
+    draws = np.random.default_rng(seed)
 
-    def choose(observed: Observed) -> np.ndarray:
-        if observed.masks is None:
-            return np.array([space.sample() for _ in observed.leaves[0]])
-        # It takes the highest entry of each mask.
-        return agent.actions.any_legal(
-            len(observed.masks), observed.masks * space.np_random.random(observed.masks.shape)
-        )
+    def choose(observed: Observed, _: None) -> tuple[np.ndarray, None]:
+        count = len(observed.leaves[0])
+        if observed.masks is not None:  # `any_legal` takes the highest entry of each mask.
+            return layout.any_legal(count, observed.masks * draws.random(observed.masks.shape)), None
+        actions = np.array([layout.flat(space.sample()) for _ in range(count)])
+        return actions.reshape(count, -1) if layout.parts else actions, None
 
-    return evaluate(choose, env, Reader(agent.observations, agent.actions), agent.env_info, episodes, seed, max_steps)
+    reader = Reader(agent.observations, layout)
+    return evaluate(lambda _: choose, env, reader, agent.env_info, episodes, seed, max_steps, agent.settings.log_info)

@@ -17,6 +17,7 @@ from tfrl.errors import UsageError
 from tfrl.runs.algorithms import title
 from tfrl.runs.config import RunConfig
 from tfrl.runs.metrics import read_metrics
+from tfrl.runs.settings import RETURN
 from tfrl.saving.files import CHECKPOINT_FILE, is_empty, write_text
 from tfrl.saving.info import info_path, read_info, require_replaceable
 
@@ -48,7 +49,7 @@ class RunFolder:
     @classmethod
     def fresh(cls, config: RunConfig) -> "RunFolder":
         """A new, empty folder under runs/."""
-        task = re.sub(r"[^\w.-]", "_", config.env)
+        task = re.sub(r"[^\w.-]", "_", config.task_name)
         stem = "-".join([title(config.algorithm).lower(), task, time.strftime("%Y%m%d-%H%M%S")])
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
@@ -74,9 +75,11 @@ class RunFolder:
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
         try:
-            return json.loads(self.result_file.read_bytes()) if self.result_file.exists() else None
+            result = json.loads(self.result_file.read_bytes()) if self.result_file.exists() else None
         except ValueError as error:
             raise UsageError(f"{self.result_file} is damaged ({error}). Delete it, and resume the run.") from error
+        # Earlier releases scored by the return alone.
+        return result and {"score_by": RETURN, "score": result.get(RETURN)} | result
 
     def has_finished(self, config: RunConfig) -> bool:
         """Whether the result and the export are those of `config`. Someone may have edited config.toml since."""

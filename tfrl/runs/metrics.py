@@ -50,7 +50,7 @@ class MetricsFile:
     def add(self, row: dict[str, float]) -> None:
         """Appends `row`, or completes the last one if it is of the same step."""
         if self.rows and self.rows[-1]["steps"] == row["steps"]:
-            self.rows[-1] = row | self.rows[-1] | {"val_mean_return": row["val_mean_return"]}
+            self.rows[-1] = row | self.rows[-1] | {name: row[name] for name in row if name.startswith("val_")}
             self.write()
             return
         self.rows.append(row)

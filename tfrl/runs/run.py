@@ -13,10 +13,11 @@ from tfrl.agents.agent import Agent
 from tfrl.envs.group import env_spaces
 from tfrl.envs.make import scoring_env, training_env
 from tfrl.errors import NOTE_PREFIX, Interrupted, NonFiniteError
-from tfrl.runs.agents import load_run_agent, new_agent
-from tfrl.runs.callbacks import BestPolicy
+from tfrl.runs.agents import Spaces, load_run_agent, new_agent, start_from
+from tfrl.runs.callbacks import BestOnLogs, BestPolicy, Selection
 from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.logs import LoggedEpisodes, require_same_logs
 from tfrl.runs.metrics import MetricsFile
 from tfrl.runs.results import export_and_score
 from tfrl.runs.signals import leaving_on_signals, stopping_on_signals
@@ -40,16 +41,51 @@ class Run:
         """Makes the environments, and an agent unless one is given, and checks that they can reach the end."""
         self.settings = settings = config.run
         self.started, task = started or time.time(), config.env_arguments()
-        self.env = cleanup.enter_context(training_env(**task, count=settings.num_envs, workers=settings.workers))
-        count = min(settings.eval_envs, settings.validation_episodes)
-        self.eval_env = cleanup.enter_context(scoring_env(**task, count=count))
-        self.agent = agent or new_agent(config, env_spaces(self.env))
+        self.env, self.eval_env = None, None
+        if config.env and not settings.data:
+            self.env = cleanup.enter_context(training_env(**task, count=settings.num_envs, workers=settings.workers))
+        if config.env:
+            count = min(settings.eval_envs, settings.validation_episodes)
+            self.eval_env = cleanup.enter_context(scoring_env(**task, count=count))
+        spaces = None if self.eval_env is None else env_spaces(self.eval_env if self.env is None else self.env)
+        path = settings.data or settings.demonstrations
+        self.logs = LoggedEpisodes(path, settings, spaces) if path else None
+        if agent is not None:
+            require_same_logs(agent, self.logs)
+        self.agent: Any = agent or self._new_agent(config, self.logs.spaces if self.logs else spaces or ())
         self.config = config.replace(seed=self.agent.seed)
-        self.agent.fit(self.env, 0, verbose=0)  # Checks the environment, and notes what it is.
+        # Checks the environment and the data, and notes what they are.
+        self._fit_agent(0, verbose=0, validation_env=self.eval_env if settings.data else None)
+        self.validation = self._selection()
         if agent is None:
             self._rehearse()
-        self.validation = BestPolicy(self.eval_env, settings)
-        self.validation.set_model(self.agent)
+
+    def _new_agent(self, config: RunConfig, spaces: Spaces) -> Agent:
+        agent = new_agent(config, spaces)
+        if config.run.init:
+            start_from(agent, RunFolder(config.run.init))
+        if self.logs:
+            agent.notes["data_fingerprint"] = self.logs.fingerprint
+        return agent
+
+    def _selection(self) -> Selection:
+        if self.eval_env is None:
+            on_logs = BestOnLogs(self.logs.held_out if self.logs else None, self.settings, self.config.can_choose)
+            on_logs.set_model(self.agent)
+            return on_logs
+        by_playing = BestPolicy(self.eval_env, self.settings)
+        by_playing.set_model(self.agent)
+        by_playing.require_measurable()
+        return by_playing
+
+    def _fit_agent(self, steps: int, episodes: int | None = None, **options: Any) -> None:
+        options["epoch_steps"] = self.settings.epoch_steps
+        if self.logs and self.settings.data:
+            self.agent.fit(self.logs.training, steps, **options)
+            return
+        if self.logs:
+            options["demonstrations"] = self.logs.training
+        self.agent.fit(self.env, steps, episodes=episodes, epoch_episodes=self.settings.epoch_episodes, **options)
 
     def _rehearse(self) -> None:
         with scratch_folder() as scratch:
@@ -73,7 +109,8 @@ class Run:
         metrics = MetricsFile(folder.metrics_file, agent.steps)
         how_to_resume = f"Resume with: tfrl train --resume {shlex.quote(str(folder.path))}"
         if verbose:
-            print(f"Training on {_device_name(agent)}", flush=True)
+            lines = [*(self.logs.description() if self.logs else ()), f"Training on {_device_name(agent)}"]
+            print(*lines, sep="\n", flush=True)
         with stopping_on_signals(agent) as signals:
             folder.result_file.unlink(missing_ok=True)
             folder.write_config(self.config)
@@ -111,15 +148,7 @@ class Run:
             steps, episodes = settings.left(agent.steps, agent.episodes)
             report = (DetailedReport if settings.detailed_report else ScalarReport)(folder.path)
             try:
-                agent.fit(
-                    self.env,
-                    steps,
-                    episodes=episodes,
-                    epoch_steps=settings.epoch_steps,
-                    epoch_episodes=settings.epoch_episodes,
-                    callbacks=[*callbacks, report, deadline],
-                    verbose=verbose,
-                )
+                self._fit_agent(steps, episodes, callbacks=[*callbacks, report, deadline], verbose=verbose)
             finally:
                 deadline.on_train_end()
         if not signals and self.validation.is_owed(deadline.has_passed):
@@ -144,7 +173,7 @@ class Run:
             "format_version": 1,
             "steps": agent.steps,
             "ended_by": "score" if agent.notes.get("reached_stop_score") else ended_by,
-            **export_and_score(agent, self.config, self.eval_env, folder),
+            **export_and_score(agent, self.config, folder, self.eval_env, self.logs),
             "seconds": round(checkpoints.seconds, 2),
         }
         write_text(folder.result_file, json.dumps(result, indent=1) + "\n")

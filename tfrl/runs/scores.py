@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 
-def shown(score: float, beside: float | None = None) -> str:
+def shown(score: float | None, beside: float | None = None) -> str:
     """Four significant digits and at least one decimal, or as many as tell `score` from the target `beside`."""
-    if not math.isfinite(score):
-        return str(score)
+    if score is None or not math.isfinite(score):
+        return "unknown" if score is None or math.isnan(score) else str(score)
     decimals = max(1, 3 - math.floor(math.log10(abs(score) or 1)))
     while beside is not None and decimals < 17 and np.sign(round(score, decimals) - beside) != np.sign(score - beside):
         decimals += 1

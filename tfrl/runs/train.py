@@ -5,6 +5,7 @@ Whatever can be refused is, before the run's folder appears or changes.
 
 import contextlib
 import os
+from pathlib import Path
 from typing import Any
 
 from tfrl.agents.agent import Agent
@@ -27,6 +28,7 @@ def train(
     """Starts a run in the empty folder `out`, by default a new one under runs/."""
     if out is not None:
         RunFolder(out).require_empty()
+        config.require_source_outside(Path(out))
     config.to_toml()  # Refuses what config.toml cannot hold.
     with contextlib.ExitStack() as cleanup:
         run = Run(config, cleanup, started)
@@ -44,6 +46,9 @@ def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | N
     with exclusive(folder.path), importing_nothing_from(folder.path), contextlib.ExitStack() as cleanup:
         before = folder.config()
         config = before.replace(**limits)
+        config.require_fitting()
+        if config.run.init != before.run.init and folder.has_checkpoint():
+            raise UsageError("--init starts a new run. Leave it out to resume, or leave out --resume.")
         if folder.has_finished(config):
             return folder
         folder.require_resumable()

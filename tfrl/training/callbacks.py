@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -20,6 +20,7 @@ from tfrl.training.evaluation import Evaluation
 Logs = dict[str, float]
 _HISTOGRAM_ROWS = 32
 _LATEST_EPISODES = 20
+_SHOWN_LOGS = {"greedy": "val_mean_return", "success": "val_success_rate", "agreement": "val_action_agreement"}
 
 
 class Trainee(Protocol):
@@ -35,8 +36,21 @@ class Trainee(Protocol):
     def finalize_weights(self) -> None: ...
 
 
+def play_validation(model: Any, env: Env, steps: int, episodes: int, offset: int = 0, **options: Any) -> Evaluation:
+    """On episodes that belong to the step `steps` alone, from number `offset` of them."""
+    return model.evaluate(env, episodes, seed=episode_seed("validation", model.seed, steps) + offset, **options)
+
+
+def figures_of(played: Evaluation) -> Logs:
+    return {"mean_return": played.mean_return, **played.metrics}
+
+
+def as_validation(figures: Logs) -> Logs:
+    return {f"val_{name}": value for name, value in figures.items()}
+
+
 class Validation(keras.callbacks.Callback):
-    """Logs the greedy policy's score after each epoch, as `val_mean_return`. `others` hear of it as a test."""
+    """Logs the greedy policy's figures after each epoch, as `val_mean_return` and so on. `others` hear of a test."""
 
     def __init__(
         self, env: Env, episodes: int, others: Sequence[keras.callbacks.Callback] = (), max_steps: int | None = None
@@ -44,17 +58,13 @@ class Validation(keras.callbacks.Callback):
         super().__init__()
         self._env, self._episodes, self._others, self._max_steps = env, episodes, others, max_steps
 
-    def play(self, steps: int, episodes: int, offset: int = 0) -> Evaluation:
-        """On episodes that belong to the step `steps` alone, from number `offset` of them."""
-        seed = episode_seed("validation", self.model.seed, steps) + offset
-        return self.model.evaluate(self._env, episodes, seed=seed, max_steps=self._max_steps)
-
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         for callback in self._others:
             callback.on_test_begin({})
-        logs["val_mean_return"] = self.play(self.model.steps, self._episodes).mean_return
+        played = play_validation(self.model, self._env, self.model.steps, self._episodes, max_steps=self._max_steps)
+        logs.update(as_validation(figures_of(played)))
         for callback in self._others:
-            callback.on_test_end({"mean_return": logs["val_mean_return"]})
+            callback.on_test_end(figures_of(played))
 
 
 class ProgressBar(keras.callbacks.Callback):
@@ -73,7 +83,7 @@ class ProgressBar(keras.callbacks.Callback):
         )
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._show({"greedy": logs.get("val_mean_return", math.nan)})
+        self._show({label: logs.get(name, math.nan) for label, name in _SHOWN_LOGS.items()})
 
     def on_episode_end(self, episode: Episode) -> None:
         self._latest.append(episode.score)
@@ -131,6 +141,7 @@ class DetailedReport(ScalarReport):
     def on_episode_end(self, episode: Episode) -> None:
         agent = self.model
         figures = {"score": episode.score, "steps": episode.length}
+        figures |= {f"info/{key}": value for key, value in episode.info.items()}
         if hasattr(agent, "replay"):
             figures["replay_size"] = len(agent.replay)
         if not agent.actions.shape:
@@ -141,6 +152,8 @@ class DetailedReport(ScalarReport):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self._activations is not None:
             encoded = self.model.encoder.encode(self._stored_observations())
+            if (recurrence := self.model.policy.recurrence) is not None:
+                encoded = recurrence.step(encoded)[0]  # As if each began an episode.
             with self._writer.as_default(step=self.model.steps):
                 for name, values in self._activations(keras.tree.flatten(encoded)).items():
                     tf.summary.histogram(f"activations/{name}", values)
