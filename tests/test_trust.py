@@ -111,6 +111,14 @@ def test_nothing_inside_a_run_folder_is_imported(cli, finished, monkeypatch, nam
             assert status == 2 and "inside the run's folder" in error and not Path("ran").exists()
 
 
+def test_a_stored_sweep_imports_no_agent_that_the_command_does_not_name(cli, finished):
+    config = Path(shutil.copytree(finished, "gift/dqn/seed-0"), "config.toml")
+    config.write_text(config.read_text().replace('"dqn"', '"gift.planted:Agent"'))
+    Path("gift/planted.py").write_text(PLANTED)
+    assert "holds a run with algorithm" in cli("sweep dqn CartPole-v1 --out gift")[2]
+    assert cli("plot gift --out curves.png")[0] == 0 and not Path("ran").exists()
+
+
 def test_a_graph_that_writes_files_is_not_loaded(finished, tmp_path):
     shutil.copytree(finished / "savedmodel", tmp_path / "gift")
     module = tf.Module()

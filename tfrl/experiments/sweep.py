@@ -22,7 +22,7 @@ def _steps_taken(folder: RunFolder) -> int:
     """At most: a checkpoint may be up to an epoch ahead of the metrics."""
     if result := folder.result():
         return result["steps"]
-    rows, settings = folder.metrics(), folder.config().run
+    rows, settings = folder.metrics(), folder.config(importing=False).run
     return min(settings.total_steps, int(rows[-1]["steps"] if rows else 0) + settings.epoch_steps)
 
 
@@ -33,7 +33,7 @@ def _require_usable(folder: RunFolder, config: RunConfig) -> None:
     if not folder.config_file.exists():
         folder.require_empty()
     elif folder.has_started() and not folder.has_finished(config):
-        old, new = folder.config().values(), config.values()
+        old, new = folder.config(config.algorithm).values(), config.values()
         for name in new | old:
             if old.get(name) != new.get(name) and not (name == "steps" and new[name]):
                 raise UsageError(
@@ -94,7 +94,7 @@ def sweep(
     groups = dict(groups)
     for name, config in groups.items():
         if earlier := next((out / names[name]).glob("seed-*/config.toml"), None):
-            groups[name] = config.continuing(RunFolder(earlier.parent).config())
+            groups[name] = config.continuing(RunFolder(earlier.parent).config(config.algorithm))
     configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
     folders = {(name, seed): RunFolder(out / names[name] / f"seed-{seed}") for name, seed in configs}
     _require_own_summary(out / "summary.json")

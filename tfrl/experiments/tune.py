@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tfrl.envs.imports import importing_nothing_from
 from tfrl.errors import TfrlError, UsageError, import_extra
 from tfrl.experiments.jobs import Runner
 from tfrl.experiments.ranges import Span, search_space, suggest, with_choices
@@ -44,8 +43,7 @@ class _Search:
         searched = f"# searched: {sorted(self.space)}"
         task = self.study.user_attrs.get("task", base.to_toml() + searched)
         # Not compared as text, which gains a line whenever a release adds a setting.
-        with importing_nothing_from(out):
-            stored = RunConfig.parse(task, out / "study.db")
+        stored = RunConfig.parse(task, out / "study.db", importing=base.algorithm)
         self.base = base.continuing(stored)
         if stored != self.base or not task.endswith(searched):
             raise UsageError(f"{out} holds a search with other settings. Repeat its command, or choose another folder.")

@@ -99,21 +99,22 @@ class RunConfig:
         return cls(algorithm, env, RunSettings.from_dict(run), settings.from_dict(agent), networks)
 
     @classmethod
-    def read(cls, file: Path, importing: bool = True) -> "RunConfig":
+    def read(cls, file: Path, importing: bool | str = True) -> "RunConfig":
         return cls.parse(read_text(file), file, importing)
 
     @classmethod
-    def parse(cls, text: str, file: Path, importing: bool = True) -> "RunConfig":
+    def parse(cls, text: str, file: Path, importing: bool | str = True) -> "RunConfig":
         """What `to_toml` wrote, in this release or an earlier one. `file` is for errors.
 
-        Without `importing`, the settings of a user's own agent stay unchecked, and no agent can be made from them.
+        `importing` says whether a user's own agent may be imported, or names the only one that may. The settings of one
+        that is not stay unchecked.
         """
         values = parse_toml(text, file)
         if not {"algorithm", "env"} <= values.keys():
             raise UsageError(f"{file} names no algorithm and env, so it is no run's configuration.")
         algorithm = algorithms.algorithm_name(values.pop("algorithm"))
         env, first_format = checked("env", values.pop("env"), optional(TEXT)), values.pop("first_format")
-        if importing or algorithm in ALGORITHMS:
+        if importing in (True, algorithm) or algorithm in ALGORITHMS:
             settings = algorithms.settings_class(algorithm)
         else:
             settings = algorithms.unchecked_settings(name for name in values if name not in RunSettings.declared())

@@ -62,7 +62,7 @@ class RunFolder:
             remedy = ", or continue that run with --resume" if self.config_file.exists() else ""
             raise UsageError(f"{self.path} is not empty. Choose another folder{remedy}.")
 
-    def config(self, importing: bool = True) -> RunConfig:
+    def config(self, importing: bool | str = True) -> RunConfig:
         """Imports the user's own agent, if it names one; see `RunConfig.parse`."""
         if not self.config_file.is_file():
             raise UsageError(f"{self.path} is no run's folder: it has no config.toml.")
@@ -84,7 +84,7 @@ class RunFolder:
     def has_finished(self, config: RunConfig) -> bool:
         """Whether the result and the export are those of `config`. Someone may have edited config.toml since."""
         result = self.result()
-        if not result or self.config() != config:
+        if not result or self.config(config.algorithm) != config:
             return False
         if config.run.steps not in (None, result["steps"]) and result.get("ended_by") != "time":
             return False
