@@ -62,7 +62,7 @@ def test_help_and_mistakes_need_no_tensorflow(arguments, status, message):
     [
         ("dqn CartPol-v1", "Did you mean 'CartPole-v1'"),
         ("dqn nowhere:Env-v0", "Cannot import 'nowhere'"),
-        ("dqn Pendulum-v1", "needs Discrete actions"),
+        ("dqn Pendulum-v1", "needs Discrete or MultiDiscrete actions"),
         ("dqn CartPole-v1 --env-args colour=red", "colour"),
         ("dqn CartPole-v1 --wrappers os.system", "no Gymnasium wrapper"),
     ],
