@@ -103,7 +103,7 @@ def plot(paths: Sequence[Path], out: Path, x: str = "steps", y: str | None = Non
         for text in axes.legend(frameon=False, fontsize="small").get_texts():
             text.set_parse_math(False)
     if not any(axes.lines for axes in panels):
-        raise UsageError("None of these runs has finished an epoch yet, so there is nothing to draw.")
+        raise UsageError(f"None of these runs has logged {y} yet, so there is nothing to draw.")
     with scratch_folder() as scratch:
         figure.savefig(drawn := scratch / f"plot{out.suffix}", dpi=200)
         install_file(drawn, out)
