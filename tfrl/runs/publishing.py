@@ -12,6 +12,7 @@ from tfrl.errors import UsageError
 from tfrl.runs.callbacks import use_best_policy
 from tfrl.runs.policies import is_run, load_agent, run_of
 from tfrl.runs.versions import last_number, latest
+from tfrl.saving.convert import convert
 from tfrl.saving.files import scratch_folder
 from tfrl.saving.info import SUFFIXES, format_of, info_path, install_export, read_info
 
@@ -19,8 +20,6 @@ from tfrl.saving.info import SUFFIXES, format_of, info_path, install_export, rea
 def _exporter(source: Path, algorithm: str | None) -> Callable[[Path], object]:
     """What writes the policy of `source` to a path, in the format that its suffix names."""
     if not is_run(source) and info_path(export := latest(source)).exists():
-        from tfrl.saving.convert import convert
-
         return functools.partial(convert, export)
     agent, facts = load_agent(source, algorithm), dict[str, Any]()
     if run := run_of(source):
