@@ -13,7 +13,7 @@ from tfrl.runs.config import RunConfig
 from tfrl.runs.folder import RunFolder, exclusive
 
 QUICK = "--seed 0 --quiet --hidden-units 8 --jit-compile false"
-QUICK += " --test-episodes 2 --validation-episodes 2 --epoch-steps 300"
+QUICK += " --test-episodes 2 --validation-episodes 2 --rematch-episodes 0 --epoch-steps 300"
 
 
 def test_the_main_job(tmp_path):
@@ -62,7 +62,7 @@ def test_help_and_mistakes_need_no_tensorflow(arguments, status, message):
     [
         ("dqn CartPol-v1", "Did you mean 'CartPole-v1'"),
         ("dqn nowhere:Env-v0", "Cannot import 'nowhere'"),
-        ("dqn Pendulum-v1", "needs Discrete actions"),
+        ("dqn Pendulum-v1", "needs Discrete or MultiDiscrete actions"),
         ("dqn CartPole-v1 --env-args colour=red", "colour"),
         ("dqn CartPole-v1 --wrappers os.system", "no Gymnasium wrapper"),
     ],

@@ -22,21 +22,23 @@ def _steps_taken(folder: RunFolder) -> int:
     """At most: a checkpoint may be up to an epoch ahead of the metrics."""
     if result := folder.result():
         return result["steps"]
-    rows, settings = folder.metrics(), folder.config().run
+    rows, settings = folder.metrics(), folder.config(importing=False).run
     return min(settings.total_steps, int(rows[-1]["steps"] if rows else 0) + settings.epoch_steps)
 
 
 def _require_usable(folder: RunFolder, config: RunConfig) -> None:
     """The folder must be new, or as an earlier call left it. Once a run has started, only `steps` may change."""
     config.to_toml()  # Refuses what config.toml cannot hold.
+    config.require_source_outside(folder.path)
     if not folder.config_file.exists():
         folder.require_empty()
     elif folder.has_started() and not folder.has_finished(config):
-        old, new = folder.config().values(), config.values()
-        for name in new:
-            if old.get(name) != new[name] and not (name == "steps" and new[name]):
+        old, new = folder.config(config.algorithm).values(), config.values()
+        for name in new | old:
+            if old.get(name) != new.get(name) and not (name == "steps" and new[name]):
                 raise UsageError(
-                    f"{folder.path} holds a run with {name} = {old.get(name)}, not {new[name]}. Choose another folder."
+                    f"{folder.path} holds a run with {name} = {old.get(name)}, not {new.get(name)}. "
+                    "Choose another folder."
                 )
         folder.require_resumable()
         if config.run.total_steps < (taken := _steps_taken(folder)):
@@ -92,7 +94,7 @@ def sweep(
     groups = dict(groups)
     for name, config in groups.items():
         if earlier := next((out / names[name]).glob("seed-*/config.toml"), None):
-            groups[name] = config.continuing(RunConfig.read(earlier))
+            groups[name] = config.continuing(RunFolder(earlier.parent).config(config.algorithm))
     configs = {(name, seed): config.replace(seed=seed) for seed in seeds for name, config in groups.items()}
     folders = {(name, seed): RunFolder(out / names[name] / f"seed-{seed}") for name, seed in configs}
     _require_own_summary(out / "summary.json")
@@ -114,7 +116,8 @@ def sweep(
             summary["groups"][name] = {
                 "algorithm": config.algorithm,
                 "env": config.env,
-                **summarize([run["mean_return"] for run in runs if "error" not in run]),
+                "score_by": config.measure,
+                **summarize([run["score"] for run in runs if run.get("score") is not None]),
                 "solved": sum(run.get("solved", False) for run in runs),
                 "failed": sum("error" in run for run in runs),
                 "runs": runs,
