@@ -1,4 +1,4 @@
-"""Balances a pole whose velocities are hidden, with TensorFlow and Gymnasium alone. Run it from the repository's root."""
+"""Balances a pole without seeing velocities, with TensorFlow and Gymnasium alone. Run it from the repository's root."""
 
 import gymnasium
 import tensorflow as tf

@@ -22,8 +22,9 @@ SEEN = spaces.Dict(state=spaces.Box(-1, 1, (2,), np.float32), view=spaces.Box(0,
 @pytest.mark.parametrize("name", ["DQN", "SAC", "PPO", "REINFORCE"])
 def test_learns_what_only_memory_can(name):
     env = Recall(spaces.Box(-1, 1, (1,), np.float32) if name == "SAC" else spaces.Discrete(2))
-    agent = make(name, env, **MEMORY, learning_rate=0.01, jit_compile="auto")
-    agent.fit(env, 3_000 if name == "REINFORCE" else 1_500, verbose=0)
+    more = {"rollout_steps": 96, "batch_size": 32} if name == "PPO" else {}
+    agent = make(name, env, **MEMORY, **more, learning_rate=0.01, jit_compile="auto")
+    agent.fit(env, 1_000 if name in ("DQN", "SAC") else 3_000, verbose=0)
     assert agent.evaluate(env, 20, seed=0).mean_return > 0.8
 
 
@@ -38,16 +39,16 @@ def test_resumes_in_mid_episode_whatever_else_plays(name, tmp_path):
         return gymnasium.vector.SyncVectorEnv([wander] * 2)
 
     settings = MEMORY | ({"prioritized": True} if name in ("DQN", "TD3") else {"recurrent_cell": "lstm"})
-    straight, paused = make(name, fresh_env(), **settings), make(name, fresh_env(), **settings)
+    straight = make(name, fresh_env(), **settings)
     start = straight.recurrence.get_weights()
-    straight.fit(fresh_env(), 170, verbose=0)
+    straight.fit(fresh_env(), 33, verbose=0)
+    straight.save(tmp_path / "agent")
+    straight.fit(fresh_env(), 60, verbose=0)
     assert not any(map(np.array_equal, start, straight.recurrence.get_weights()))
-    paused.fit(fresh_env(), 9, verbose=0)
+    paused = tfrl.load(tmp_path / "agent")
     paused.evaluate(wander(), 1)
     paused.act(wander().reset()[0])
-    paused.save(tmp_path / "agent")
-    paused = tfrl.load(tmp_path / "agent")
-    paused.fit(fresh_env(), 161, verbose=0)
+    paused.fit(fresh_env(), 60, verbose=0)
     assert_same_weights(straight, paused)
 
     path = tmp_path / ("policy.tflite" if name in ("DQN", "SAC", "PPO") else "policy")

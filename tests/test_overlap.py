@@ -150,3 +150,17 @@ def test_convolutions_made_of_matrix_products_overlap_by_their_cost(shape, layer
     agent = make("DQN", env, conv_layers=layers, gradient_steps=1, batch_size=2)
     agent.fit(env, 24, verbose=0)
     assert (agent.trainer.actor.lagging is not None) == overlaps
+
+
+def test_long_blocks_of_a_light_network_overlap_whatever_the_timing(tmp_path):
+    def slow_env():
+        return gymnasium.wrappers.TransformReward(Wander(), lambda reward: threading.Event().wait(0.002) or reward)
+
+    straight, paused = (make("DQN", Wander(), gradient_steps=16, epsilon=0.1, learning_rate=0.05) for _ in range(2))
+    straight.fit(Wander(), 120, verbose=0)
+    assert straight.trainer.actor.lagging
+    assert not straight.trainer.actor.runner.heavy
+    paused.fit(slow_env(), 51, epoch_steps=7, validation_env=Wander(), validation_episodes=1, verbose=0)
+    paused.save(tmp_path)
+    (paused := tfrl.load(tmp_path)).fit(slow_env(), 69, verbose=0)
+    assert_same_weights(straight, paused)

@@ -1,5 +1,7 @@
 """Never write the fixtures again. On the processor that made them, the weights are equal bit for bit."""
 
+import shutil
+
 import numpy as np
 import pytest
 from kit import ROOT
@@ -20,3 +22,16 @@ def test_a_run_of_0_1_1_continues_and_repeats(run, tmp_path):
     for agent in (continued, repeated):
         for found, expected in zip(agent.get_weights(), np.load(folder / "end.npz").values(), strict=True):
             np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_run_of_0_2_0_continues(cli, tmp_path):
+    """Its blocks are long enough to overlap today, and its gamma is no longer the default."""
+    folder = ROOT / "tests/fixtures/format-2"
+    shutil.copytree(folder / "sac", tmp_path / "run")
+    assert cli("evaluate run --episodes 1")[0] == 0
+    assert tfrl.network_settings(folder / "sac/savedmodel").items() >= {"normalize_layers": True}.items()
+    assert cli("train --resume run --steps 230 --quiet")[0] == 0
+    for found, expected in zip(
+        tfrl.load(tmp_path / "run").get_weights(), np.load(folder / "end.npz").values(), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -14,7 +14,7 @@ def validate(epochs, **settings):
     def evaluate(env, episodes, seed, max_steps):
         agent.played.append(episodes)
         agent.seeds += range(seed, seed + episodes)
-        return SimpleNamespace(mean_return=epochs[agent.steps][(2, 3, 5).index(episodes)])
+        return SimpleNamespace(metrics={}, mean_return=epochs[agent.steps][(2, 3, 5).index(episodes)])
 
     agent.evaluate = evaluate
     callback = BestPolicy(None, RunSettings(validation_episodes=2, confirm_episodes=5, **settings))

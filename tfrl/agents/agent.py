@@ -371,7 +371,7 @@ class Agent(Parts, metaclass=Construction):
 
 def _fewest_overlapped_updates(settings: AgentSettings) -> float:
     """Handing a block to another thread costs as much as a few small updates."""
-    if not getattr(settings, "overlap_updates", False):
+    if settings.run_eagerly or not getattr(settings, "overlap_updates", False):
         return math.inf
     return 16 if settings.revision > 2 else sys.maxsize
 

@@ -71,7 +71,7 @@ def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | N
 
 def _require_same_agent(agent: Agent, config: RunConfig, folder: RunFolder) -> None:
     made_with = agent.settings.to_dict()
-    for name, value in config.agent.to_dict().items():
+    for name, value in (config.agent.to_dict() | config.agent.for_actions(agent.actions.size)).items():
         if not isinstance(value, dict) and value != made_with[name]:
             raise UsageError(
                 f"{folder.config_file} has {name} = {value}, but the checkpoint was made with "
