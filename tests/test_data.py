@@ -163,7 +163,7 @@ def test_an_environment_that_was_played_and_cannot_be_restored_starts_anew():
 def test_workers_without_shared_memory():
     with contextlib.closing(AsyncVectorEnv([Chain], shared_memory=False, context="spawn")) as env:
         agent = make("DQN", env, run_eagerly=True, **STORING)
-        np.testing.assert_equal(tuple(agent.evaluate(env, 2)), ([3, 3], [3, 3]))
+        np.testing.assert_equal(agent.evaluate(env, 2)[:2], ([3, 3], [3, 3]))
         agent.fit(env, 7, verbose=0)
     assert stored(agent) == [(step % 3, step % 3 + 1) for step in range(7)]
 

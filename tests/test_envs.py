@@ -19,7 +19,7 @@ from tfrl.spaces.rows import Room, Rows
 
 def source_for(env):
     observation_space, action_space = env_spaces(env)
-    return Source(Reader(ObservationLayout(observation_space), ActionLayout(action_space)), 0)
+    return Source(Reader(ObservationLayout(observation_space), ActionLayout(action_space)), 0, ())
 
 
 def first_legal(observed, first, step):

@@ -16,8 +16,8 @@ TWO = spaces.Discrete(2)
     ("build", "message"),
     [
         (lambda: tfrl.DQN(spaces.Text(3), TWO), "not supported. Use gymnasium's Box"),
-        (lambda: tfrl.PPO(UNIT, spaces.Dict(a=TWO)), "action space .* not supported"),
-        (lambda: tfrl.DQN(UNIT, UNIT), "needs Discrete actions.*Use SAC"),
+        (lambda: tfrl.PPO(UNIT, spaces.Dict(a=spaces.Text(3))), "action space .* not supported"),
+        (lambda: tfrl.DQN(UNIT, UNIT), "needs Discrete or MultiDiscrete actions.*Use SAC"),
         (lambda: tfrl.SAC(UNIT, TWO), "needs Box actions.*Use DQN"),
         (lambda: tfrl.DDPG(UNIT, spaces.Box(0, np.inf)), "needs bounded actions.*finite bounds"),
         (lambda: tfrl.REINFORCE(UNIT, spaces.Discrete(3), distribution="bernoulli"), r"Discrete\(2\)"),

@@ -1,6 +1,5 @@
 """Runs a policy for an environment step, at far less than the cost of a TensorFlow call."""
 
-import copy
 import functools
 import itertools
 import math
@@ -56,12 +55,13 @@ class Runner:
         self._flat = np.frombuffer(self._values, np.float32)
         self._parts = [part.reshape(one.shape) for part, one in zip(np.split(self._flat, ends[1:]), self.weights)]
 
-    def twin(self, variables: list[tf.Variable]) -> "Runner":
-        """One that acts on `variables` in place of the policy's, or in LiteRT on what it is given to `load`."""
-        twin = copy.copy(self)
-        twin._variables = variables
-        twin._start_afresh()
-        return twin
+    def act_on(self, variables: list[tf.Variable]) -> None:
+        """Makes a shallow copy a runner of its own, with the conversions shared, that acts on other variables.
+
+        In LiteRT it acts on what it is given to `load`.
+        """
+        self._variables = variables
+        self._start_afresh()
 
     def __call__(self, observed: Observed, noise: np.ndarray, state: np.ndarray | None = None) -> Decision:
         leaves, masks = observed

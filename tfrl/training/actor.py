@@ -1,5 +1,6 @@
 """Choosing actions, from a snapshot of the policy's weights."""
 
+import copy
 import functools
 import threading
 from collections.abc import Sequence
@@ -131,18 +132,19 @@ class _Lagging:
 
     def __init__(self, policy: Policy, runner: Runner) -> None:
         self._variables = [tf.Variable(variable.value, trainable=False) for variable in policy.variables]
-        self.runner = runner.twin(self._variables)
+        self.runner = copy.copy(runner)
+        self.runner.act_on(self._variables)
         places = {id(variable): place for place, variable in enumerate(policy.variables)}
 
         def read() -> list[tf.Tensor]:
             return [flatten([self._variables[places[id(one)]] for one in runner.weights])] if runner.weights else []
 
-        def copy() -> list[tf.Tensor]:
+        def assign() -> list[tf.Tensor]:
             for held, variable in zip(self._variables, policy.variables):
                 held.assign(variable.value)
             return read()
 
-        self._read, self._copy = read, compile_call(copy, [], jit=False)
+        self._read, self._copy = read, compile_call(assign, [], jit=False)
 
     def _load(self, values: Sequence[tf.Tensor]) -> None:
         if self.runner.weights:
