@@ -323,7 +323,7 @@ class Agent(Parts, metaclass=Construction):
         self.trainer.learner.join()
         transfer.take_over(self, sources.open_source(Path(filepath), load), self._value_scale)
         self.trainer.actor.follow()
-        self.trainer.start_warm(isinstance(self.policy.head, Greedy))
+        self.trainer.start_warm(self.policy.network, isinstance(self.policy.head, Greedy))
 
     def save(self, path: PathLike, overwrite: bool = True) -> None:
         """Writes the whole training state into the folder `path`, atomically. `tfrl.load` reads it."""

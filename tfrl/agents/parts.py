@@ -254,10 +254,9 @@ class Parts:
             if learning_rate is not None:
                 optimizer.learning_rate = rate
         else:
-            decay = self.settings.learning_rate_decay
             optimizer = PackedAdam(
                 rate,
-                (lambda: tf.math.rsqrt(1 + tf.cast(self.clock.step, tf.float32) / decay)) if decay else None,
+                self._slowing,
                 None if self._value_scale is None else lambda: tf.square(tf.minimum(self.value_scale, 1.0)),
             )
         if optimizer.built:
@@ -272,6 +271,17 @@ class Parts:
         self._optimized.append((optimizer, variables))
         return optimizer
 
+    def _slowing(self) -> tf.Tensor | float:
+        factor, decay = self._settling.slowing(self.clock.step), self.settings.learning_rate_decay
+        return factor * tf.math.rsqrt(1 + tf.cast(self.clock.step, tf.float32) / decay) if decay else factor
+
+    def _pull(self, batch: Batch, trained: Sequence[Trained]) -> list[tf.Tensor]:
+        network = self.policy.network
+        if not (self._settling.anchor and any(one is network for one in trained)):
+            return []
+        scale = self.value_scale if isinstance(self.policy.head, Greedy) else None
+        return [self._settling.pull(network, batch.observations, self.clock.step, scale)]
+
     def minimize(
         self, compute_loss: Callable[[Batch], tf.Tensor], batch: Batch, optimizer: keras.Optimizer, *trained: Trained
     ) -> tf.Tensor:
@@ -283,9 +293,10 @@ class Parts:
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([variable.value for variable in variables])
-            loss = tf.reduce_mean(compute_loss(self._encoded(batch) if teaches else batch))
+            batch = self._encoded(batch) if teaches else batch
+            loss = tf.reduce_mean(compute_loss(batch))
             terms = [term for one in everything for term in getattr(one, "losses", ())]
-            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms)
+            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms + self._pull(batch, trained))
             scaled = optimizer.scale_loss(loss)
         if not variables:  # All is frozen.
             return loss

@@ -11,6 +11,7 @@ def start_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # A sweep's runs share the card.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")  # Where the processor has it.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Some messages are written straight to the descriptor, whatever the log level.

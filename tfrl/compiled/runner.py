@@ -14,6 +14,7 @@ from tfrl.compiled import litert
 from tfrl.compiled.calls import compile_call, has_convolution, multiply_adds, operations, suits_xla
 from tfrl.math.packing import flatten
 from tfrl.models.encoder import leaf_specs
+from tfrl.models.layers import in_float32
 from tfrl.models.policy import Policy
 from tfrl.settings import AgentSettings
 from tfrl.spaces.observations import Observed
@@ -133,7 +134,9 @@ class Runner:
                 return dict(zip(("env", "stored", "state"), self._choose(*tensors[: len(specs)])))
 
         weights = [tf.TensorSpec(weight.shape, name=f"weight_{index}") for index, weight in enumerate(self.weights)]
-        return litert.convert(tf.function(stateless, autograph=False).get_concrete_function(*specs, *weights))
+        with in_float32(self._policy):  # LiteRT has no arithmetic in 16 bits.
+            traced = tf.function(stateless, autograph=False).get_concrete_function(*specs, *weights)
+        return litert.convert(traced)
 
     def _in_litert(self, size: int, masked: bool) -> Call | None:
         names = [spec.name for spec in self._specs(masked)]

@@ -1,5 +1,8 @@
 """Looking inside Keras models."""
 
+import contextlib
+from collections.abc import Iterator
+
 import keras
 
 
@@ -37,3 +40,16 @@ def learnable_variables(network: keras.Layer) -> list[keras.Variable]:
     for one, trainable in (*layers, *variables):  # Outer layers come first, and set those inside them.
         one.trainable = trainable
     return learnable
+
+
+@contextlib.contextmanager
+def in_float32(model: keras.Layer) -> Iterator[None]:
+    """Its layers of mixed precision compute in their weights' own type meanwhile."""
+    mixed = [(layer, layer.dtype_policy) for layer in sublayers(model) if layer.dtype_policy.name.startswith("mixed")]
+    try:
+        for layer, _ in mixed:
+            layer.dtype_policy = "float32"
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy

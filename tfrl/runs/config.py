@@ -21,7 +21,7 @@ def _offline_budget(algorithm: str) -> dict[str, Any]:
     if not issubclass(algorithms.settings_class(algorithm), OfflineSettings):
         return {}
     imitates = algorithms.imitates(algorithm)
-    return {"max_steps": 20_000, "epoch_steps": 1_000} if imitates else {"max_steps": 50_000, "epoch_steps": 2_500}
+    return {"max_steps": 20_000, "epoch_steps": 1_000} if imitates else {"max_steps": 30_000, "epoch_steps": 2_500}
 
 
 def _source_settings(init: Any, settings: type[AgentSettings]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import keras
 import numpy as np
 
 from tfrl.compiled.runner import Decision
@@ -17,7 +18,6 @@ from tfrl.envs.source import Episode, Source
 from tfrl.memory.base import Memory
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import Room, Rows, State
-from tfrl.training import settling
 from tfrl.training.actor import Actor
 from tfrl.training.learner import Learner
 
@@ -84,11 +84,11 @@ class Loop:
             self.memory.expect(self.source.envs.count, self.source.observed.masks is not None)
         self.trace()
 
-    def start_warm(self, policy_learns_values: bool) -> None:
+    def start_warm(self, network: keras.Model, policy_learns_values: bool) -> None:
         """The policy has come trained. One that is its own critic has to learn, so a copy of it acts."""
         self.memory.intake.adopt()
         if self.source.plays:
-            self.actor.settling.until, self.actor.settling.active = self.memory.steps + settling.STEPS, True
+            self.actor.settling.begin(self.memory.steps, network)
             self.actor.exploration.skip_schedules()
             self.learner.forget_trace()
             self.actor.lagging = None
@@ -134,15 +134,14 @@ class Loop:
         plan = memory.plan(self._random, learner.updates)
         if actor.settling.active:
             actor.follow(learner.run(plan, memory.steps))
-            if plan.updates and memory.steps >= actor.settling.until:
-                actor.settling.active, actor.lagging = False, None
-                learner.forget_trace()
         elif plan.updates >= overlap or (plan.updates and overlap < math.inf and actor.runner.heavy):
             actor.hold()  # Until the next block starts, however soon this one ends: no action depends on timing.
             learner.start(plan, memory.steps)
         else:
             actor.lagging = None if plan.updates else actor.lagging
             actor.follow(learner.run(plan, memory.steps))
+        if actor.settling.anchor and plan.updates and actor.settling.advance(memory.steps):
+            learner.forget_trace()
         if listeners.block_end and plan.updates:
             learner.wait()
             self._tell(listeners.block_end, (learner.updates, learner.latest))
