@@ -9,7 +9,7 @@ export PYTHONPATH
 while read -r algorithm env seeds target stop steps epoch episodes flags; do
   [[ "$algorithm $env $flags" =~ ${ONLY:-.} ]] || continue
   echo "== $algorithm $env: $target within $steps steps"
-  tfrl sweep "$algorithm" "$env" --preset defaults --seeds "$seeds" --target-score="$target" --stop-score="$stop" \
+  tfrl sweep "$algorithm" "$env" --preset defaults --seed 3 --seeds "$seeds" --target-score="$target" --stop-score="$stop" \
     --max-steps "$steps" --epoch-steps "$epoch" --test-episodes "$episodes" --confirm-episodes "$episodes" \
     --out "$out/$algorithm-${env##*:}${flags// /}" $flags "$@" </dev/null
 done <<TABLE

@@ -159,3 +159,9 @@ def test_a_nan_is_named_before_it_is_stored(source):
 def test_workers_do_not_import_tensorflow():
     with contextlib.closing(tfrl.make_env("probes:Worker-v0", num_envs=2, workers=True, env_args={"length": 2})) as env:
         assert make("DQN", env).fit(env, 8, verbose=0).history["mean_return"] == [0]
+
+
+def test_a_spec_of_another_library_is_no_gymnasium_spec():
+    env = gymnasium.make_vec("CartPole-v1", 2)
+    env.spec = object()  # As EnvPool has.
+    assert make("DQN", env).fit(env, 4, verbose=0).history["steps"] == [4]

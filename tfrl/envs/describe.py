@@ -29,7 +29,8 @@ def env_spec(env: gymnasium.Env | VectorEnv | None) -> EnvSpec | None:
     if isinstance(vector, AsyncVectorEnv):
         vector.set_attr("_tfrl_prepare", _let_specs_through_pipes)
         vector.call("_tfrl_prepare")
-    return vector.get_attr("spec")[0] if hasattr(vector, "get_attr") else getattr(env, "spec", None)
+    spec = vector.get_attr("spec")[0] if hasattr(vector, "get_attr") else getattr(env, "spec", None)
+    return spec if isinstance(spec, EnvSpec) else None  # EnvPool has a kind of its own.
 
 
 def _vector_wrappers(env: object) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import math
 import operator
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import keras
@@ -67,8 +68,11 @@ class Learner:
 
     def start(self, plan: Plan, step: int) -> None:
         """`run` on another thread. Until `wait`, leave the variables and the memory behind the plan alone."""
-        self._running, self._started_at = self._thread.submit(self._execute, plan), step
+        (starting := threading.Lock()).acquire()
+        self._running, self._started_at = self._thread.submit(self._execute, plan, starting.release), step
         self.updates += plan.updates
+        # Else this thread's Python would keep the interpreter, and the other would not get as far as TensorFlow.
+        starting.acquire()
 
     def join(self) -> None:
         if (running := self._running) and self.updating != threading.get_ident():
@@ -81,7 +85,8 @@ class Learner:
             self._running = None
             self._note(running.result()[1])
 
-    def _execute(self, plan: Plan) -> Results:
+    def _execute(self, plan: Plan, on_start: Callable[[], None] = lambda: None) -> Results:
+        on_start()
         with self.lock:
             self.updating = threading.get_ident()
             try:
