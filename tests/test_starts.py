@@ -13,6 +13,7 @@ from tfrl.datasets.record import Recorder
 from tfrl.training import settling
 
 SMALL = {"seed": 0, "hidden_units": (16,), "batch_size": 32, "learning_rate": 0.01}
+NESTED = spaces.Dict(gear=spaces.Discrete(3), view=spaces.Box(0, 255, (2, 6, 6), np.uint8))
 WIDE = spaces.Box(20_000, 90_000, (1,), np.float32)
 
 
@@ -61,7 +62,7 @@ def test_iql_bootstraps_through_a_cut_and_not_through_an_end():
 
 @pytest.mark.parametrize(("name", "memory"), [("BC", None), ("IQL", None), ("BC", 8)])
 def test_offline_agents_resume_exactly_and_export(name, memory, tmp_path):
-    env = Wander(masked=name == "BC", action_space=action_space("DQN" if name == "BC" else "SAC"))
+    env = Wander(masked=True) if name == "BC" else Wander(NESTED, action_space("SAC"))
     data, settings = record(env, randomly, 12), {"recurrent_units": memory, "sequence_steps": 4, "jit_compile": False}
     straight, paused = offline(name, data, **settings), offline(name, data, **settings)
     straight.fit(data, 30, verbose=0)
@@ -69,9 +70,19 @@ def test_offline_agents_resume_exactly_and_export(name, memory, tmp_path):
     paused.save(tmp_path / "agent")
     (paused := tfrl.load(tmp_path / "agent")).fit(data, 23, epoch_steps=5, verbose=0)
     assert_same_weights(straight, paused)
-    paused.export(path := tmp_path / ("policy.tflite" if memory else "policy"))
+    paused.export(path := tmp_path / ("policy.tflite" if memory else "policy" if name == "BC" else "policy.onnx"))
     scores = [policy.evaluate(env, 3, seed=0).returns for policy in (paused, tfrl.ExportedPolicy(path))]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_a_policy_from_logs_plays_where_more_actions_are_allowed(tmp_path):
+    data = tfrl.Dataset([[4_990.0], [5_010.0]], [[37_500.5], [72_500.5]], [1, 1], terminated=[True, True])
+    (agent := offline("BC", data, jit_compile=False)).fit(data, 100, validation_env=Gauge(action_space=WIDE), verbose=0)
+    agent.export(tmp_path)
+    policy = tfrl.ExportedPolicy(tmp_path)
+    assert policy.evaluate(Gauge(action_space=WIDE), 4).mean_return > 45
+    with pytest.raises(tfrl.UsageError, match="has spaces"):
+        policy.evaluate(Gauge(action_space=spaces.Box(0, 50_000, (1,))))
 
 
 def test_logs_that_cannot_teach_are_refused():

@@ -109,7 +109,7 @@ def test_ppo_tells_how_its_updates_went_and_stops_at_target_kl():
     agent = make("PPO", env, learning_rate=0.0, jit_compile="auto", target_kl=1e-4)
     logs = {name: values[0] for name, values in agent.fit(env, 24, verbose=0).history.items()}
     assert (logs["approx_kl"], logs["clip_fraction"], agent.updates) == pytest.approx((0, 0, 6), abs=1e-6)
-    assert logs["entropy"] == pytest.approx(np.log(3), abs=1e-3)
+    assert logs["entropy"] == pytest.approx(np.log(3), abs=0.01)
     assert logs["loss"] == pytest.approx(logs["actor_loss"] + 0.5 * logs["critic_loss"], abs=1e-5)
     assert logs["explained_variance"] < 0.5
     agent.optimizer.learning_rate = 0.5

@@ -179,7 +179,7 @@ class Agent(Parts, metaclass=Construction):
         count = group(env, self._reader).count
         epoch_steps = checked("epoch_steps", epoch_steps, optional(COUNT)) or (1_000 if count <= 16 else 64 * count)
         epoch = Room(episodes=every) if every else Room(epoch_steps)
-        callbacks = self._callbacks(callbacks, validation_env, validation_episodes, verbose)
+        callbacks = self._fit_callbacks(callbacks, validation_env, validation_episodes, verbose)
         if atari.clips_rewards(env):
             warnings.warn(
                 "This environment clips rewards, so training's mean_return is no game score. Make it with "
@@ -190,21 +190,21 @@ class Agent(Parts, metaclass=Construction):
         self._last_score = self._last_score if normalizers.same_task(task, self.env_info) else None
         self.env_info = task | normalizers.absorb(env, self.env_info, self.settings, self.steps)
         self.stop_training = False
-        self._show(demonstrations)
+        self._use_demonstrations(demonstrations)
         with normalizers.switched_off(env, self.env_info, training=True):
             self.trainer.attach(env)
             return epochs.fit(self.trainer, self, length, epoch, callbacks, verbose)
 
-    def _callbacks(
+    def _fit_callbacks(
         self, given: Sequence[keras.callbacks.Callback] | None, validation_env: Env | None, episodes: int, verbose: int
     ) -> list[keras.callbacks.Callback]:
         callbacks = [*(given or ()), *([ProgressBar()] if verbose else [])]
         if validation_env is None:
             return callbacks
-        group(validation_env, self._reader)
+        group(validation_env, self._reader, fewer_actions=bool(self.env_info.get("from_logs")))
         return [Validation(validation_env, checked("validation_episodes", episodes, COUNT), callbacks), *callbacks]
 
-    def _show(self, demonstrations: Dataset | None) -> None:
+    def _use_demonstrations(self, demonstrations: Dataset | None) -> None:
         if demonstrations is not None:
             raise UsageError(
                 f"{type(self).__name__} learns only from its own policy's steps. For demonstrations use DQN, DDPG, TD3 "

@@ -42,7 +42,7 @@ class StoredAgent(Agent):
         return self.compute_errors(self._for_hooks(batch)) / self.value_scale
 
     def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
-        logs = self._logged(self.train_step, self._for_hooks(batch))
+        logs = self._with_hook_logs(self.train_step, self._for_hooks(batch))
         self.update_targets()
         return logs
 
@@ -56,8 +56,10 @@ class OffPolicyAgent(StoredAgent):
 
     def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
-        self.replay = self._memory = (Hindsight if self.settings.hindsight else Replay)(self._layout, self.settings)
+        self.replay = self._memory = (Hindsight if self.settings.hindsight else Replay)(
+            self._memory_layout, self.settings
+        )
         self.priorities = self.replay.priorities
 
-    def _show(self, demonstrations: Dataset | None) -> None:
+    def _use_demonstrations(self, demonstrations: Dataset | None) -> None:
         self.replay.show(demonstrations)

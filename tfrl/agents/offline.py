@@ -57,9 +57,9 @@ class OfflineAgent(StoredAgent):
             last = AppendLogDeviation() if self.actions.continuous else None
             self.exploration = PolicySampling(self.head)
         self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last, values=False)
-        self._update.teacher = self.actor
+        self._shared_by_hooks.teacher = self.actor
         self.policy = self.make_policy(self.actor, self.head)
-        self._memory, self._held_out = (Logged(self._layout, self.settings, self.bootstraps) for _ in range(2))
+        self._memory, self._held_out = (Logged(self._memory_layout, self.settings, self.bootstraps) for _ in range(2))
 
     def compute_imitation_errors(self, batch: Batch) -> tf.Tensor:
         """How far the policy is from each logged action, [batch]: a squared distance, or else a log-loss."""
@@ -82,7 +82,7 @@ class OfflineAgent(StoredAgent):
         `action_agreement` is the share of discrete actions that the policy would take too, or for a Box the share
         of their variance that it explains. A policy that improves on the logs agrees less.
         """
-        _load(self._held_out, dataset, counting=False)
+        self._held_out.load(dataset, counting=False)
         figures = self.compute_comparison(self._encoded(self._held_out.spread(_COMPARED_BYTES)))
         return {name: float(tf.reduce_mean(value)) for name, value in figures.items()}
 
@@ -106,10 +106,11 @@ class OfflineAgent(StoredAgent):
         """
         self.require_own_process()
         length, epoch = Room(checked("steps", steps, NATURAL)), Room(checked("epoch_steps", epoch_steps, COUNT))
-        callbacks = self._callbacks(callbacks, validation_env, validation_episodes, verbose)
-        _load(self._memory, dataset, counting=True)
+        self.env_info = self.env_info | {"from_logs": True}
+        callbacks = self._fit_callbacks(callbacks, validation_env, validation_episodes, verbose)
+        self._memory.load(dataset, counting=True)
         if validation_data is not None:
-            _load(self._held_out, validation_data, counting=False)
+            self._held_out.load(validation_data, counting=False)
 
             def validate(epoch: int, logs: dict[str, float]) -> None:
                 logs |= {f"val_{name}": value for name, value in self.compare(validation_data).items()}
@@ -123,8 +124,3 @@ class OfflineAgent(StoredAgent):
 
     def observe(self, *transition: Any, **masks: Any) -> NoReturn:  # type: ignore[override]
         raise UsageError(f"{type(self).__name__} learns from a dataset. To go on online, see load_weights.")
-
-
-def _load(memory: Logged, dataset: Dataset, counting: bool) -> None:
-    if not isinstance(dataset, Dataset) or dataset.fingerprint != memory.fingerprint:
-        memory.load(dataset, counting)

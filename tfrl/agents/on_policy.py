@@ -39,7 +39,7 @@ class OnPolicyAgent(Agent):
         deviations = self.head.units - self.head.noise_size
         last = AppendLogDeviation(deviations) if deviations else None
         self.actor = self.make_network(self.head.noise_size, actor, name="actor", last=last, values=False)
-        self._update.teacher = self.actor
+        self._shared_by_hooks.teacher = self.actor
         if actor is None and not self.settings.normalize_layers:
             # A policy that starts out near uniform explores evenly (Andrychowicz et al., 2021).
             kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][-1].kernel
@@ -47,7 +47,7 @@ class OnPolicyAgent(Agent):
         self.policy = self.make_policy(self.actor, self.head)
         self.exploration = PolicySampling(self.head)
         kind = WholeEpisodes if isinstance(self.settings, EpisodeSettings) else Rollouts
-        self._memory = kind(self._layout, self.settings)
+        self._memory = kind(self._memory_layout, self.settings)
 
     def action_distribution(self, batch: Batch, training: bool = False) -> Distribution:
         """The policy's TensorFlow Probability distribution at `batch.observations`, masks applied."""
@@ -65,4 +65,4 @@ class OnPolicyAgent(Agent):
         return self.prepare_batch(self._encoded(batch))
 
     def _update_on_drawn(self, batch: Batch) -> Mapping[str, tf.Tensor]:
-        return self._logged(self.train_step, batch)
+        return self._with_hook_logs(self.train_step, batch)

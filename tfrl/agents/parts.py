@@ -108,9 +108,9 @@ class Parts:
         if self.settings.is_recurrent:
             features = self._builder.features(self.encoder.example())
             self.recurrence = Recurrence(features, self._builder.cell(), self.actions)
-        self._update, self._settling = _Update(), Settling()
+        self._shared_by_hooks, self._settling = _Update(), Settling()
         intake = Intake(self.encoder, self.settings, self._value_scale)
-        self._layout = Layout(intake, self.actions, self.clock, self.recurrence)
+        self._memory_layout = Layout(intake, self.actions, self.clock, self.recurrence)
 
     def __getattr__(self, name: str) -> Any:
         """Settings read as attributes: `agent.gamma`."""
@@ -138,7 +138,7 @@ class Parts:
             if innermost(optimizer).use_ema and int(innermost(optimizer).iterations):
                 optimizer.finalize_variable_values(variables)
 
-    def _example(self) -> Encoded:
+    def _network_example(self) -> Encoded:
         """A batch of what the networks take."""
         example = self.encoder.example()
         return example if self.recurrence is None else self.recurrence.step(example)[0]
@@ -153,11 +153,11 @@ class Parts:
 
     def log(self, **values: tf.Tensor) -> None:
         """From a hook, adds the means of `values` to the update's logs. It has no effect inside a branch or a loop."""
-        if self._update.graph is _current_graph():
-            self._update.logs |= values
+        if self._shared_by_hooks.graph is _current_graph():
+            self._shared_by_hooks.logs |= values
 
-    def _logged(self, train_step: Callable[[Batch], Any], batch: Batch) -> Any:
-        update = self._update
+    def _with_hook_logs(self, train_step: Callable[[Batch], Any], batch: Batch) -> Any:
+        update = self._shared_by_hooks
         update.logs, update.graph, update.taught = {}, _current_graph(), False
         logs = train_step(batch)
         if self.recurrence is not None and not update.taught:
@@ -171,7 +171,7 @@ class Parts:
         return self.policy.variables if self._settling.active and not isinstance(self.policy.head, Greedy) else []
 
     def _with_memory(self, trained: Sequence[Trained]) -> Sequence[Trained]:
-        teaches = self.recurrence is not None and any(one is self._update.teacher for one in trained)
+        teaches = self.recurrence is not None and any(one is self._shared_by_hooks.teacher for one in trained)
         return [*trained, self.recurrence] if teaches else trained
 
     @property
@@ -205,7 +205,7 @@ class Parts:
                 there is one, or the same number for each Discrete action, or `with_actions`.
             bins: the built-in network gives each value as that many logits, for a `ValueHead` to train.
         """
-        example = self._example()
+        example = self._network_example()
         if with_actions:
             example = [example, tf.zeros([2, self.actions.size if with_actions is True else with_actions])]
         if values is None:
@@ -225,13 +225,13 @@ class Parts:
             network = ending_in(Values(bins, self._value_scale), network, example, inline=network is not given)
         elif given is not None and network(example, training=False).dtype != tf.float32:
             network = ending_in(keras.layers.Activation("linear", dtype="float32"), network, example, inline=False)
-        if values and self._update.teacher is None:
-            self._update.teacher = network
+        if values and self._shared_by_hooks.teacher is None:
+            self._shared_by_hooks.teacher = network
         return network
 
     def make_policy(self, network: keras.Model, head: Head) -> Policy:
         """The model that acts and is exported: the encoder, then `network`, then `head`."""
-        check_network(network, self._example(), [head.units], "The policy's network")
+        check_network(network, self._network_example(), [head.units], "The policy's network")
         for layer in sublayers(network):
             if isinstance(layer, Values) and not isinstance(head, Greedy):
                 layer.scaled = False  # They are logits or actions after all.
@@ -256,7 +256,7 @@ class Parts:
         else:
             optimizer = PackedAdam(
                 rate,
-                self._slowing,
+                self._rate_factor,
                 None if self._value_scale is None else lambda: tf.square(tf.minimum(self.value_scale, 1.0)),
             )
         if optimizer.built:
@@ -271,11 +271,11 @@ class Parts:
         self._optimized.append((optimizer, variables))
         return optimizer
 
-    def _slowing(self) -> tf.Tensor | float:
+    def _rate_factor(self) -> tf.Tensor | float:
         factor, decay = self._settling.slowing(self.clock.step), self.settings.learning_rate_decay
         return factor * tf.math.rsqrt(1 + tf.cast(self.clock.step, tf.float32) / decay) if decay else factor
 
-    def _pull(self, batch: Batch, trained: Sequence[Trained]) -> list[tf.Tensor]:
+    def _pull_to_source(self, batch: Batch, trained: Sequence[Trained]) -> list[tf.Tensor]:
         network = self.policy.network
         if not (self._settling.anchor and any(one is network for one in trained)):
             return []
@@ -288,7 +288,7 @@ class Parts:
         """One gradient step on `compute_loss(batch)` plus the networks' regularisation. Returns that sum."""
         everything = self._with_memory(trained)
         teaches = everything is not trained
-        self._update.taught |= teaches
+        self._shared_by_hooks.taught |= teaches
         groups = _grouped(everything, frozen_too=False, held=self._held_variables())
         variables = [variable for group in groups for variable in group]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -296,7 +296,9 @@ class Parts:
             batch = self._encoded(batch) if teaches else batch
             loss = tf.reduce_mean(compute_loss(batch))
             terms = [term for one in everything for term in getattr(one, "losses", ())]
-            loss += sum(tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms + self._pull(batch, trained))
+            loss += sum(
+                tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms + self._pull_to_source(batch, trained)
+            )
             scaled = optimizer.scale_loss(loss)
         if not variables:  # All is frozen.
             return loss

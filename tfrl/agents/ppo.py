@@ -67,12 +67,13 @@ class PPO(OnPolicyAgent):
         distribution = self.action_distribution(batch, training=True)
         # The limit keeps a wild ratio from overflowing.
         log_ratios = tf.minimum(distribution.log_prob(batch.actions) - batch.log_probs, 20.0)
-        ratios, entropy = tf.exp(log_ratios), distribution.entropy()
+        ratios = tf.exp(log_ratios)
         clipped = tf.abs(ratios - 1) > self.settings.clip_range
-        self.log(approx_kl=ratios - 1 - log_ratios, entropy=entropy, clip_fraction=clipped)
+        # The entropy is estimated, since not every distribution has a formula for it.
+        self.log(approx_kl=ratios - 1 - log_ratios, entropy=-batch.log_probs, clip_fraction=clipped)
         objective = clipped_surrogate(ratios, batch.advantages, self.settings.clip_range)
         if self.settings.entropy_bonus:
-            objective += self.settings.entropy_bonus * entropy
+            objective += self.settings.entropy_bonus * distribution.entropy()
         return -tf.reduce_mean(objective)
 
     def compute_critic_loss(self, batch: Batch) -> tf.Tensor:

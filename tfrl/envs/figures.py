@@ -14,11 +14,16 @@ def info_keys(log_info: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([SUCCESS, *log_info]))
 
 
-def as_number(key: str, value: Raw) -> float:
-    try:
-        return float(np.asarray(value, float).reshape(()))
-    except (TypeError, ValueError):
-        raise UsageError(f"To be logged, info[{key!r}] must be one number. Received: {value!r}") from None
+def as_numbers(values: Mapping[str, Raw]) -> dict[str, float]:
+    """None stands for a figure that was not given. Nobody asked for `is_success`, so it may be anything."""
+    numbers = {}
+    for key, value in values.items():
+        try:
+            numbers |= {} if value is None else {key: float(np.asarray(value, float).reshape(()))}
+        except (TypeError, ValueError):
+            if key != SUCCESS:
+                raise UsageError(f"To be logged, info[{key!r}] must be one number. Received: {value!r}") from None
+    return numbers
 
 
 def means(figures: Sequence[Mapping[str, float]], log_info: Iterable[str]) -> dict[str, float]:

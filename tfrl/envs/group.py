@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.envs.figures import as_number
+from tfrl.envs.figures import as_numbers
 from tfrl.errors import UsageError
 from tfrl.spaces.observations import ObservationLayout, Observed, Raw
 from tfrl.spaces.reader import Reader, read_rewards
@@ -142,7 +142,7 @@ class LocalGroup(EnvGroup):
 
     def figures(self, rows: np.ndarray, keys: Sequence[str]) -> list[dict[str, float]]:
         infos = (self._infos[row] or {} for row in rows.tolist())
-        return [{key: as_number(key, info[key]) for key in keys if key in info} for info in infos]
+        return [as_numbers({key: info.get(key) for key in keys}) for info in infos]
 
     def restart(self, rows: np.ndarray) -> Observed:
         return self.rewind(rows, [None] * len(rows))
@@ -192,8 +192,7 @@ class VectorGroup(EnvGroup):
         info = self._info.get("final_info", self._info) if self.mode == AutoresetMode.SAME_STEP else self._info
         if not (keys := [key for key in keys if key in info]):
             return [{} for _ in range(len(rows))]
-        found = ({key: _of_one(info, key, row) for key in keys} for row in rows.tolist())
-        return [{key: as_number(key, value) for key, value in one.items() if value is not None} for one in found]
+        return [as_numbers({key: _of_one(info, key, row) for key in keys}) for row in rows.tolist()]
 
     def reset(self, seed: int) -> Observed:
         self.idle, everywhere = None, self.numbers
@@ -293,12 +292,24 @@ def _outline(layout: ObservationLayout) -> dict[tuple[str | int, ...], object]:
     }
 
 
-def group(env: Env, reader: Reader) -> EnvGroup:
-    """`env` behind the common interface, after checking that it has the agent's spaces."""
+def _is_inside(inner: Any, outer: Any) -> bool:
+    if isinstance(inner, gymnasium.spaces.Box) and isinstance(outer, gymnasium.spaces.Box):
+        return inner.shape == outer.shape and bool(np.all((inner.low >= outer.low) & (inner.high <= outer.high)))
+    both_discrete = isinstance(inner, gymnasium.spaces.Discrete) and isinstance(outer, gymnasium.spaces.Discrete)
+    return both_discrete and outer.start <= inner.start and inner.start + inner.n <= outer.start + outer.n
+
+
+def group(env: Env, reader: Reader, *, fewer_actions: bool = False) -> EnvGroup:
+    """`env` behind the common interface, after checking that it has the agent's spaces.
+
+    Args:
+        fewer_actions: the agent's actions may be only a part of the environment's, as those inferred from logs are.
+    """
     observation_space, action_space = env_spaces(env)
-    if _outline(reader.observations) != _outline(ObservationLayout(observation_space)) or (
-        action_space != reader.actions.space
-    ):
+    acts_alike = action_space == reader.actions.space or (
+        fewer_actions and _is_inside(reader.actions.space, action_space)
+    )
+    if _outline(reader.observations) != _outline(ObservationLayout(observation_space)) or not acts_alike:
         raise UsageError(
             f"The environment has spaces {observation_space} and {action_space}, but the agent was made for "
             f"{reader.observations.space} and {reader.actions.space}. For a vector environment, make the agent from "

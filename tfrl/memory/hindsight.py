@@ -53,7 +53,7 @@ class Hindsight(Replay):
             rows = Rows.concatenate(self._pending)
             computed = self._judges[0](rows[f"after_{self._achieved}"], rows[f"before_{self._desired}"])
             # Rounding a goal may move a single step across a threshold.
-            if np.sum(wrong := ~np.isclose(computed, rows["rewards"], 1e-3, 1e-6)) > 1 + rows.size // 10:
+            if np.sum(wrong := ~np.isclose(computed, rows["rewards"], 1e-3, 1e-6)) > rows.size // 10:
                 raise UsageError(
                     f"A step paid {rows['rewards'][wrong][0]:g} where compute_reward says {computed[wrong][0]:g}, so "
                     "hindsight would mix two kinds of reward. Make them agree, in any wrapper too."

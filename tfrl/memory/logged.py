@@ -25,21 +25,26 @@ class Logged(Ring):
 
     def __init__(self, layout: Layout, settings: StoredSettings, bootstraps: bool = True) -> None:
         super().__init__(layout, settings)
-        self._bootstraps, self.fingerprint = bootstraps, ""
+        self._bootstraps, self._fingerprint = bootstraps, ""
         self._counts = Shared((2,), np.int64)
         self._allocate(1, "A row", "Bring its size")
 
-    def load(self, dataset: Dataset, counting: bool) -> None:
-        """With `counting`, the statistics take the dataset in, unless they already have."""
-        intake, spaces = self.intake, (self.intake.encoder.layout.space, self._actions.space)
+    def holds(self, dataset: Dataset) -> bool:
         if not isinstance(dataset, Dataset):
             raise UsageError(f"Expected a tfrl.Dataset, as tfrl.read_dataset(path) gives. Received: {dataset!r}")
+        return dataset.fingerprint == self._fingerprint
+
+    def load(self, dataset: Dataset, counting: bool) -> None:
+        """With `counting`, the statistics take the dataset in, unless they already have."""
+        if self.holds(dataset):
+            return
+        intake, spaces = self.intake, (self.intake.encoder.layout.space, self._actions.space)
         fingerprint = dataset.fingerprint
         if (dataset.observation_space, dataset.action_space) != spaces:
             dataset = dataset.with_spaces(*spaces)
         counting = counting and fingerprint not in intake.counted
         self._allocate(len(dataset), f"A dataset of {len(dataset):,} steps", "Select episodes, to bring the steps")
-        self.fingerprint = ""
+        self._fingerprint = ""
         self.expect(1, dataset.action_masks is not None)
         vars(self).pop("program", None)
         for rows in self._rows(dataset):
@@ -51,7 +56,7 @@ class Logged(Ring):
                 "Each episode is one step that was cut off, so nothing says what followed it. If nothing did, mark "
                 "those steps as terminated."
             )
-        self.fingerprint, intake.counted = fingerprint, intake.counted + [fingerprint] * counting
+        self._fingerprint, intake.counted = fingerprint, intake.counted + [fingerprint] * counting
 
     def _rows(self, dataset: Dataset) -> Iterator[Rows]:
         ends, masks = np.cumsum(dataset.lengths), dataset.action_masks

@@ -38,7 +38,8 @@ class Replay(Ring):
 
     def show(self, dataset: Dataset | None) -> None:
         """Draws a share of each batch from `dataset` from now on."""
-        if (dataset and dataset.fingerprint) == (self.demonstrations and self.demonstrations.fingerprint):
+        old = self.demonstrations
+        if (dataset is None and old is None) or (dataset is not None and old is not None and old.holds(dataset)):
             return
         shown = None
         if dataset is not None:

@@ -27,7 +27,7 @@ def _members(value: object) -> Iterator[Any]:
 def components(agent: object) -> Iterator[tuple[str, Any]]:
     """Attributes, and the members of those that are containers. The policy, which shares, is last."""
     for name, value in sorted(vars(agent).items(), key=lambda item: item[0] == "policy"):
-        for member in () if name in ("_optimized", "_layout", "notes") else _members(value):
+        for member in () if name in ("_optimized", "_memory_layout", "notes") else _members(value):
             yield name, member
 
 
@@ -100,5 +100,7 @@ def write_weights(path: Path, weights: Sequence[np.ndarray]) -> None:
 def read_weights(path: Path) -> list[np.ndarray]:
     with h5py.File(path) if h5py.is_hdf5(path) else contextlib.nullcontext() as store:
         if store is None or store.attrs.get("tfrl_format_version") != 1:
-            raise UsageError(f"{path} is no file that this tfrl's save_weights wrote. For a checkpoint, use tfrl.load.")
+            raise UsageError(
+                f"{path} is no file that this tfrl's save_weights wrote, and no run, checkpoint or export."
+            )
         return [store[str(place)][()] for place in range(len(store))]

@@ -85,10 +85,11 @@ def evaluate(
     episodes = checked("episodes", episodes, COUNT)
     seed = checked("seed", seed, optional(NATURAL))
     seed = int(np.random.default_rng().integers(2**30)) if seed is None else seed
-    group(env, reader)  # Refuses what is no environment before anything asks it questions.
+    from_logs = bool(env_info.get("from_logs"))
+    group(env, reader, fewer_actions=from_logs)  # Refuses what is no environment before it is asked anything.
     limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, COUNT)
     with atari.raw_rewards(env) as scored, normalizers.switched_off(scored, env_info, training=False):
-        envs, choose, keys = group(scored, reader), player(seed), figures.info_keys(log_info)
+        envs, choose, keys = group(scored, reader, fewer_actions=from_logs), player(seed), figures.info_keys(log_info)
         rounds = [
             _play_round(choose, envs, min(envs.count, episodes - done), seed + done, limit, keys)
             for done in range(0, episodes, envs.count)

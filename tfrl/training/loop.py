@@ -218,5 +218,6 @@ class Loop:
     def set_state(self, state: State) -> None:
         self.episodes, self.learner.updates, self.epochs = state["counts"]
         self._random.bit_generator.state = state["random"]
+        self.learner.forget_trace()
         for name, part in self._parts().items():
             part.set_state(state[name])
