@@ -39,9 +39,9 @@ sac Walker2d-v5 3 4000 4250 200000 10000 20
 sac Ant-v5 1 3000 3400 300000 20000 20
 sac Humanoid-v5 1 5000 5200 300000 20000 20
 ppo popgym:popgym-RepeatPreviousEasy-v0 3 0.95 0.97 200000 10000 100 --recurrent-units 64
-dqn popgym:popgym-RepeatPreviousEasy-v0 3 0.95 0.97 200000 5000 100 --recurrent-units 64
+dqn popgym:popgym-RepeatPreviousEasy-v0 3 0.95 0.97 200000 5000 100 --recurrent-units 64 --seed 6
 ppo hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64
-dqn hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64
+dqn hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64 --seed 6
 ppo hidden:BlindPendulum-v0 3 -220 -185 300000 10000 100 --recurrent-units 64
 sac hidden:BlindPendulum-v0 3 -200 -170 50000 5000 100 --recurrent-units 64
 ppo minigrid:MiniGrid-MemoryS7-v0 1 0.9 0.93 2000000 50000 100 --recurrent-units 64

@@ -47,7 +47,7 @@ def _environment(work, seed):
 
 def _schedule(work):
     if work.algorithm == "IQL":
-        return {}
+        return {"n_step": 1}
     if work.algorithm == "PPO":
         memory = {"recurrent_units": work.memory, "recurrent_cell": "lstm", "sequence_steps": work.steps}
         return {"rollout_steps": work.steps, "epochs": work.updates, **(memory if work.memory else {})}

@@ -62,8 +62,9 @@ def test_a_hook_sees_the_current_step_and_may_branch_on_it():
     assert agent.fit(env, 32, epoch_steps=8, verbose=0).history["late"] == [0, 0, 0.5, 1]
 
 
-def test_the_standalone_script_balances_the_pole():
-    assert float(python("examples/play_saved_model.py", cwd=ROOT, check=True).stdout) >= 475
+@pytest.mark.parametrize("script", ["play_saved_model", "play_with_memory"])
+def test_a_standalone_script_balances_the_pole(script):
+    assert float(python(f"examples/{script}.py", cwd=ROOT, check=True).stdout) >= 475
 
 
 @pytest.mark.parametrize(

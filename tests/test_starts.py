@@ -51,12 +51,12 @@ def test_iql_does_better_than_its_logs_in_any_units(space):
 def test_iql_bootstraps_through_a_cut_and_not_through_an_end():
     def value(terminated):
         data = tfrl.Dataset(np.zeros((6, 1)), [0, 1] * 3, np.ones(6), episodes=[1, 2, 3] * 2, terminated=terminated)
-        agent = offline("IQL", data, gamma=0.5, tau=0.2, jit_compile=False)
+        agent = offline("IQL", data, gamma=0.5, tau=0.2, n_step=1, value_bins=None, jit_compile=False)
         agent.fit(data, 300, verbose=0)
         return float(agent.baseline(tf.zeros([1, 1]))[0, 0])
 
     assert value(None) == pytest.approx(2, abs=0.1)
-    # Half the rows end, and the expectile leans to the others: v = 1 + 0.25 v.
+    # With either action, a third or two thirds of the rows go on: v is about 1 + 0.25 v.
     assert value([False] * 3 + [True] * 3) == pytest.approx(4 / 3, abs=0.15)
 
 

@@ -90,7 +90,7 @@ class AgentSettings(Checked):
 
     def for_actions(self, size: int) -> dict[str, Any]:
         """The values of those settings that were left to the action space."""
-        return {}
+        return {"gamma": 0.995 if size < 3 else 0.99} if self.gamma is None else {}
 
     @property
     def is_recurrent(self) -> bool:
@@ -168,9 +168,12 @@ class OffPolicySettings(StoredSettings):
 class DQNSettings(OffPolicySettings):
     # A policy that sees its previous action must see many that it would not have chosen.
     with_memory: ClassVar[dict[str, Any]] = OffPolicySettings.with_memory | {
-        "gamma": 0.98,
+        "epsilon": Linear(1.0, 0.3, 5_000),
+        "noise_hold": 1,
+        "gamma": 0.99,
         "n_step": 1,
-        "epsilon": Linear(1.0, 0.2, 10_000),
+        "tau": 0.06,
+        "learning_rate_decay": 2_000,
     }
 
     gamma: float = 0.995
@@ -201,9 +204,6 @@ class ActorCriticSettings(OffPolicySettings):
     critic_learning_rate: Rate | None = setting(None, optional(schedule(SIZE)), "none means learning_rate")
     policy_delay: int = setting(2, COUNT, "critic updates per actor update, and in TD3 per target update")
     pessimism: float = setting(0.5, FRACTION, "of twin critics, 1 takes the lower value and 0 their mean")
-
-    def for_actions(self, size: int) -> dict[str, Any]:
-        return {"gamma": 0.995 if size < 3 else 0.99} if self.gamma is None else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,10 +286,10 @@ class OfflineSettings(StoredSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class IQLSettings(OfflineSettings):
-    value_bins: int | None = None
-    tau: float = 0.01
-    learning_rate_decay: int | None = 20_000
-    expectile: float = setting(0.9, number(0.5, 0.999), "0.5 values the logged behaviour, and near 1 its best actions")
+    gamma: Any = setting(None, optional(FRACTION), "discount per step; none: 0.995, or 0.99 from 3 action dimensions")
+    batch_size: int = 128
+    n_step: int | None = 3
+    expectile: float = setting(0.7, number(0.5, 0.999), "0.5 values the logged behaviour, and near 1 its best actions")
     selectivity: float = setting(3.0, SIZE, "0 copies every action alike; more prefers those with a high advantage")
 
 

@@ -70,7 +70,7 @@ class PPO(OnPolicyAgent):
         ratios = tf.exp(log_ratios)
         clipped = tf.abs(ratios - 1) > self.settings.clip_range
         # The entropy is estimated, since not every distribution has a formula for it.
-        self.log(approx_kl=ratios - 1 - log_ratios, entropy=-batch.log_probs, clip_fraction=clipped)
+        self.log(approx_kl=ratios - 1 - log_ratios, entropy=tf.negative(batch.log_probs), clip_fraction=clipped)
         objective = clipped_surrogate(ratios, batch.advantages, self.settings.clip_range)
         if self.settings.entropy_bonus:
             objective += self.settings.entropy_bonus * distribution.entropy()

@@ -16,7 +16,7 @@ def info_keys(log_info: Iterable[str]) -> tuple[str, ...]:
 
 def as_numbers(values: Mapping[str, Raw]) -> dict[str, float]:
     """None stands for a figure that was not given. Nobody asked for `is_success`, so it may be anything."""
-    numbers = {}
+    numbers: dict[str, float] = {}
     for key, value in values.items():
         try:
             numbers |= {} if value is None else {key: float(np.asarray(value, float).reshape(()))}
