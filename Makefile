@@ -28,7 +28,7 @@ test-browser: $(VENV)/.browser $(PAGE)/node_modules
 	$(BIN)/pytest -q -m browser tests/test_browser.py
 
 speed: $(VENV)/.mujoco
-	$(BIN)/python benchmarks/speed.py --chart docs/images/speed.png
+	$(BIN)/python benchmarks/speed.py --chart docs/images/speed.png $(OPTIONS)
 
 scores: $(VENV)/.mujoco
 	PATH="$(abspath $(BIN)):$$PATH" bash benchmarks/scores.sh
