@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Makes the score tables in docs/results.md. Run again, it continues. Extra arguments go to each sweep.
+# The last rows need popgym, minigrid and gymnasium-robotics, and FetchReach needs MuJoCo 3.
 # A run ends at its budget, or once fresh episodes confirm a score that is well past the target.
 set -u
 out=${OUT:-runs/scores}

@@ -30,3 +30,7 @@ def cli(capfd, tmp_path, monkeypatch):
         return main([*command.split(), *map(str, more)]), *capfd.readouterr()
 
     return run
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
