@@ -13,6 +13,7 @@ from tfrl.envs.group import env_spaces
 
 ROOT = Path(__file__).parent.parent
 REPLAY = {"learning_starts": 16, "train_every": 8, "updates_per_step": 1, "batch_size": 32, "replay_capacity": 150}
+MEMORY = {"recurrent_units": 8, "sequence_steps": 4}
 TEXTBOOK = {"normalize_observations": False, "normalize_rewards": False, "normalize_layers": False}
 
 # One line joins the shared suite: the class, the action spaces it takes, and settings that learn soon.

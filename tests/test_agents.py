@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
-from kit import action_space, agents, assert_same_weights, make
+from kit import AGENTS, MEMORY, action_space, agents, assert_same_weights, make
 from probes import Chain, Match, Wander
 
 import tfrl
@@ -121,10 +121,10 @@ def test_resume_is_exact_wherever_the_pause_falls(name, tmp_path):
     assert_same_weights(straight, paused)
 
 
-@agents()
-def test_act_and_observe_learn_what_fit_does(name):
+@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in AGENTS), ("DDPG", MEMORY), ("PPO", MEMORY)])
+def test_act_and_observe_learn_what_fit_does(name, settings):
     env = Chain(action_space(name))
-    fitted, driven = make(name, env), make(name, env)
+    fitted, driven = make(name, env, **settings), make(name, env, **settings)
     fitted.fit(env, 50, verbose=0)
     observation, _ = env.reset()
     for _ in range(50):

@@ -8,14 +8,13 @@ import tensorflow as tf
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import action_space, agents, assert_same_weights, make
+from kit import MEMORY, action_space, agents, assert_same_weights, make
 from probes import Chain, Recall, Wander
 
 import tfrl
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import Rows
 
-MEMORY = {"recurrent_units": 8, "sequence_steps": 4}
 SEEN = spaces.Dict(state=spaces.Box(-1, 1, (2,), np.float32), view=spaces.Box(0, 255, (2, 6, 6), np.uint8))
 
 
@@ -57,21 +56,6 @@ def test_resumes_in_mid_episode_whatever_else_plays(name, tmp_path):
     assert exported.info["inputs"]["state"] == {"dtype": "float32", "shape": [None, paused.policy.state_size]}
     scores = [policy.evaluate(fresh_env(), 4, seed=0).returns for policy in (paused, exported)]
     np.testing.assert_allclose(*scores, atol=1e-3)
-
-
-@pytest.mark.parametrize("name", ["DDPG", "PPO"])
-def test_act_and_observe_learn_what_fit_does(name):
-    env = Chain(action_space(name))
-    fitted, driven = make(name, env, **MEMORY), make(name, env, **MEMORY)
-    fitted.fit(env, 50, verbose=0)
-    observation, _ = env.reset()
-    for _ in range(50):
-        action = driven.act(observation, explore=True)
-        following, reward, terminated, truncated, _ = env.step(action)
-        driven.observe(observation, action, reward, following, terminated, truncated)
-        observation = env.reset()[0] if terminated else following
-    assert driven.updates
-    assert_same_weights(fitted, driven)
 
 
 @pytest.fixture(scope="module")

@@ -95,16 +95,18 @@ class Intake:
 
     def adopt(self) -> None:
         """Goes on from the statistics that the variables hold now."""
-        for name, moments in self._moments.items():
-            mean, variance = self.encoder.get_moments(name)
-            moments.set_state({"count": _WARM_COUNT, "mean": mean, "variance": variance})
+        for name in self._moments:
+            self._adopt(name, _WARM_COUNT)
+
+    def _adopt(self, name: str, count: int) -> None:
+        mean, variance = self.encoder.get_moments(name)
+        self._moments[name].set_state({"count": count, "mean": mean, "variance": variance})
 
     def count_observations(self, stored: Rows) -> None:
         for index, leaf in enumerate(self.encoder.stored.leaves):
             if moments := self._moments.get(leaf.name):
                 if not moments.count and self._is_given(leaf.name):
-                    mean, variance = self.encoder.get_moments(leaf.name)
-                    moments.set_state({"count": _ADOPTED_COUNT, "mean": mean, "variance": variance})
+                    self._adopt(leaf.name, _ADOPTED_COUNT)
                 moments.update(stored[f"before_{index}"])
                 self.encoder.set_moments(leaf.name, moments.mean, moments.variance)
 

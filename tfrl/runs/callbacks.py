@@ -5,15 +5,14 @@ import math
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
-from tfrl.agents.agent import Agent
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.describe import env_spec
 from tfrl.envs.group import Env
 from tfrl.errors import UsageError
 from tfrl.runs.scores import standard_error
 from tfrl.runs.settings import AT_TARGET, RETURN, RunSettings
+from tfrl.saving.best import use_best_policy
 from tfrl.training.callbacks import Logs, as_validation, figures_of, play_validation
 from tfrl.training.evaluation import Evaluation
 
@@ -24,15 +23,6 @@ def target_score(env: Env, settings: RunSettings) -> float | None:
     if target is None and settings.score_by == RETURN:
         target = getattr(env_spec(env), "reward_threshold", None)
     return None if target is None else float(target)
-
-
-def use_best_policy(agent: Agent) -> int:
-    """Gives a run's agent the weights that validated best, and returns the step that they are from."""
-    if "best" not in agent.notes:
-        return agent.steps
-    # A checkpoint gives a scalar weight back as a plain number.
-    agent.policy.set_weights(list(map(np.asarray, agent.notes["best"]["weights"])))
-    return agent.notes["best"]["steps"]
 
 
 class _Verdict(NamedTuple):

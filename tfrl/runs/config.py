@@ -11,7 +11,7 @@ from tfrl.runs import algorithms
 from tfrl.runs.checks import require_fitting
 from tfrl.runs.presets import FORMAT_VERSION, is_file_name, parse_toml, preset_values, read_text, to_toml
 from tfrl.runs.settings import OPEN_BUDGETS, RETURN, RunSettings
-from tfrl.runs.versions import latest
+from tfrl.saving.versions import latest
 from tfrl.settings import ALGORITHMS, AgentSettings, OfflineSettings
 
 _IN_UNITS_OF_SCORE = ("stop_score", "target_score", "lower_is_better")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from tfrl.agents.agent import Agent
 from tfrl.errors import UsageError
 from tfrl.runs.agents import load_lone_agent, load_run_agent
-from tfrl.runs.callbacks import use_best_policy
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.versions import latest
+from tfrl.saving.best import use_best_policy
 from tfrl.saving.exported import ExportedPolicy
 from tfrl.saving.files import CHECKPOINT_FILE
 from tfrl.saving.info import info_path
+from tfrl.saving.versions import latest
 
 
 class Opened(NamedTuple):

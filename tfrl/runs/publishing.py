@@ -9,12 +9,12 @@ from typing import Any
 from filelock import FileLock
 
 from tfrl.errors import UsageError
-from tfrl.runs.callbacks import use_best_policy
 from tfrl.runs.policies import is_run, load_agent, run_of
-from tfrl.runs.versions import last_number, latest
+from tfrl.saving.best import use_best_policy
 from tfrl.saving.convert import convert
 from tfrl.saving.files import scratch_folder
 from tfrl.saving.info import SUFFIXES, format_of, info_path, install_export, read_info
+from tfrl.saving.versions import last_number, latest
 
 
 def _exporter(source: Path, algorithm: str | None) -> Callable[[Path], object]:

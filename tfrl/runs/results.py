@@ -8,13 +8,14 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.envs.group import Env
 from tfrl.envs.seeds import episode_seed
 from tfrl.runs.baseline import play_randomly
-from tfrl.runs.callbacks import held_out_figures, target_score, use_best_policy
+from tfrl.runs.callbacks import held_out_figures, target_score
 from tfrl.runs.config import RunConfig
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.logs import LoggedEpisodes
 from tfrl.runs.scores import is_clearly_higher, is_rising
 from tfrl.runs.settings import RunSettings
+from tfrl.saving.best import use_best_policy
 from tfrl.saving.exported import ExportedPolicy
 from tfrl.saving.files import scratch_folder
 from tfrl.saving.info import install_export, write_info

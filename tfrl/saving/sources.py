@@ -11,10 +11,12 @@ import tensorflow as tf
 
 from tfrl.errors import UsageError
 from tfrl.saving import checkpoint
+from tfrl.saving.best import use_best_policy
 from tfrl.saving.exported import ExportedPolicy
 from tfrl.saving.files import CHECKPOINT_FILE
 from tfrl.saving.graphs import load_saved_model
 from tfrl.saving.info import format_of, info_path, read_info
+from tfrl.saving.versions import latest
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import State
 
@@ -50,11 +52,10 @@ def _locate(path: Path) -> Path:
     """A checkpoint's file, or a SavedModel."""
     if format_of(path) != "savedmodel":
         raise UsageError(f"{path} has its weights folded in. Start from its run, checkpoint or SavedModel instead.")
-    versions = sorted((one for one in path.glob("*") if one.name.isdecimal()), key=lambda one: int(one.name))
     for file in (path / CHECKPOINT_FILE, path / "checkpoint" / CHECKPOINT_FILE):
         if file.is_file():
             return file
-    for export in (path, path / "savedmodel", *versions[-1:]):
+    for export in (path, path / "savedmodel", latest(path)):
         if info_path(export).is_file():
             return export
     raise UsageError(f"{path} is no run, checkpoint or export of tfrl, so nothing can start from it.")
@@ -131,8 +132,8 @@ def open_source(path: Path, load: Callable[[Path], Any]) -> Source:
             path, spaces, settings, *_exported_weights(found), lambda leaves: policy.serve(Observed(list(leaves)))
         )
     agent = load(found.parent)
-    if found.parent != path and "best" in agent.notes:
-        agent.policy.set_weights(list(map(np.asarray, agent.notes["best"]["weights"])))
+    if found.parent != path:
+        use_best_policy(agent)
     statistics, weights, _ = _split(agent.policy.weights, len(agent.encoder.statistics))
     return Source(
         path,
