@@ -225,6 +225,7 @@ class Worker(Chain):
 gymnasium.register("Chain-v0", Chain)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Gauge-v0", Gauge)
+gymnasium.register("Grid-v0", lambda: Wander(spaces.Box(0, 9, (5, 6, 2), np.uint8)))
 gymnasium.register("Worker-v0", Worker)
 gymnasium.register("Remote-v0", lambda **connection: Chain())
 gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), max_episode_steps=50)

@@ -17,7 +17,7 @@ NESTED = spaces.Dict(
         "count": spaces.Box(0, 9, (), np.int16),
         "gear box": spaces.MultiDiscrete([2, 3], start=[1, -1]),
         "lights": spaces.MultiBinary(3),
-        "view": spaces.Box(0, 255, (2, 8, 8), np.uint8),
+        "view": spaces.Box(-3, 20, (2, 8, 9), np.int8),
     }
 )
 

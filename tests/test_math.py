@@ -17,6 +17,7 @@ from tfrl.math import losses, returns
 from tfrl.math.moments import Moments
 from tfrl.math.schedules import values_at
 from tfrl.models import heads
+from tfrl.models.dense import QuickDense
 from tfrl.models.networks import Dueling, PatchConv2D
 from tfrl.models.targets import TargetNetwork
 from tfrl.spaces.actions import ActionLayout
@@ -88,6 +89,20 @@ def test_patch_convolution_equals_keras(size, stride):
     images = np.random.default_rng(0).normal(size=(2, 23, 17, 3)).astype(np.float32)
     layer = PatchConv2D(5, size, stride)
     assert_allclose(layer(images), keras.ops.conv(images, layer.kernel, stride), atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "units"), [(3, 5), (34, 40), (35, 40), (34, 2), (6, 1)])
+def test_quick_dense_has_the_gradients_of_keras(width, units):
+    random = np.random.default_rng(0)
+    inputs, upstream = (tf.constant(random.normal(size=(7, size)), tf.float32) for size in (width, units))
+    layer, gradients = QuickDense(units, "tanh", bias_initializer="ones"), []
+    for training in (True, False):  # Outside training it is Keras's layer.
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = layer(inputs, training=training)
+        gradients.append([outputs, *tape.gradient(outputs, [inputs, *layer.weights], upstream)])
+    for found, expected in zip(*gradients):
+        assert_allclose(found, expected, atol=1e-5)
 
 
 def test_soft_and_hard_target_updates():

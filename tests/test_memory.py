@@ -15,7 +15,7 @@ import tfrl
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import Rows
 
-SEEN = spaces.Dict(state=spaces.Box(-1, 1, (2,), np.float32), view=spaces.Box(0, 255, (2, 6, 6), np.uint8))
+SEEN = spaces.Dict(state=spaces.Box(-1, 1, (2,), np.float32), view=spaces.Box(0, 255, (2, 6, 12), np.uint8))
 
 
 @pytest.mark.parametrize("name", ["DQN", "SAC", "PPO", "REINFORCE"])
@@ -56,6 +56,13 @@ def test_resumes_in_mid_episode_whatever_else_plays(name, tmp_path):
     assert exported.info["inputs"]["state"] == {"dtype": "float32", "shape": [None, paused.policy.state_size]}
     scores = [policy.evaluate(fresh_env(), 4, seed=0).returns for policy in (paused, exported)]
     np.testing.assert_allclose(*scores, atol=1e-3)
+
+
+def test_memory_behind_convolutions_stays_in_xla():
+    env = Wander(SEEN)
+    agent = make("PPO", env, **MEMORY, jit_compile="auto")
+    agent.fit(env, 24, verbose=0)
+    assert agent.updates and agent.trainer.learner.block.mode == "xla step"
 
 
 @pytest.fixture(scope="module")

@@ -64,10 +64,10 @@ print(steps)
         ("DDPG", Wander(spaces.MultiDiscrete([2, 3]), action_space("DDPG")), {}),
         ("TD3", Wander(spaces.MultiBinary(3), action_space("TD3")), {}),
         ("SAC", Wander(action_space=action_space("SAC")), {"recurrent_units": 8, "recurrent_cell": "lstm"}),
-        ("REINFORCE", Wander(masked=True), {}),
+        ("REINFORCE", Wander(spaces.Box(0, 10, (7, 7, 3), np.uint8), masked=True), {}),
         ("PPO", Drive(spaces.Dict(state=UNIT, room=spaces.Discrete(4)), MIXED), {"recurrent_units": 8}),
     ],
-    ids=["image-combinations", "categories", "switches", "lstm", "masked", "gru-dicts"],
+    ids=["image-combinations", "categories", "switches", "lstm", "masked-codes", "gru-dicts"],
 )
 def test_every_agent_plays_from_an_onnx_file(name, env, settings, tmp_path, capfd, caplog):
     agent = make(name, env, **settings)

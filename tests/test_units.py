@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kit import AGENTS, REPLAY, ROOT, TEXTBOOK, agents, linear, make
 from numpy.testing import assert_allclose
-from probes import UNIT, Chain, Gauge
+from probes import UNIT, Chain, Gauge, Wander
 
 import tfrl
 from tfrl.math.precision import split_float64
@@ -79,6 +79,25 @@ def test_wide_numbers_and_tables_that_look_like_images(arguments, tmp_path):
     for path in (tmp_path / "1", tmp_path / "policy.tflite"):
         agent.export(path)
         assert tfrl.ExportedPolicy(path).evaluate(env, 10).mean_return == env.pay
+
+
+def test_a_grid_of_codes_also_gives_its_bits(tmp_path):
+    env = Wander(spaces.Box(-1, 4, (2, 5, 6), np.int8))
+    agent, grid = make("PPO", env), np.full((1, 2, 5, 6), -1, np.int8)
+    grid[0, :, 3, 4] = [2, 4]
+    assert agent.encoder.encode([grid])[0, 3, 4].numpy().tolist() == [2, 4, 1, 1, 0, 1, 0, 1]
+    assert not any(isinstance(layer, keras.layers.Conv2D) for layer in agent.actor.layers)
+    agent.policy.save(tmp_path / "policy.keras")
+    assert keras.saving.load_model(tmp_path / "policy.keras").encoder.example().shape[1:] == (5, 6, 8)
+
+
+@pytest.mark.parametrize("given", [{"code_bits": False}, {"revision": 3}, {"normalize_observations": False}, None])
+def test_a_grid_keeps_its_own_channels_where_a_network_may_expect_them(given):
+    env = Wander(spaces.Box(0, 9, (5, 6, 2), np.uint8))
+    own = keras.Sequential([keras.Input((5, 6, 2)), keras.layers.Flatten(), keras.layers.Dense(3)])
+    agent = make("PPO", env, **given or {"actor": own})
+    assert agent.encoder.example().shape[1:] == (5, 6, 2)
+    assert agent.settings.code_bits is False
 
 
 def test_a_feature_and_a_reward_that_first_come_late():

@@ -68,6 +68,9 @@ class AgentSettings(Checked):
         "valid", choice("valid", "same"), "of the convolutions, except the default ones on small images"
     )
     center_pixels: bool = setting(False, SWITCH, "scales pixels to [-1, 1] and not [0, 1]")
+    code_bits: bool | None = setting(
+        None, optional(SWITCH), "a grid of small whole numbers also gives their bits; none: to built-in networks"
+    )
     preprocess: Any = setting(None, optional(LAYER), "a stateless layer, run before storage")
     normalize_observations: bool = setting(True, SWITCH, "standardises Box inputs by running statistics")
     normalize_rewards: bool = setting(True, SWITCH, "learns values in units of the return's running size")
@@ -79,7 +82,7 @@ class AgentSettings(Checked):
     log_info: tuple[str, ...] = setting((), sequence(TEXT), "keys of an episode's last info, logged as mean_KEY")
     run_eagerly: bool = setting(False, SWITCH, "compiles nothing, for debugging")
     jit_compile: bool | str = setting("auto", choice("auto", True, False), "whether updates use XLA")
-    revision: int = setting(3, number(1, 3, whole=True), "of the details that have no setting; stored runs keep theirs")
+    revision: int = setting(4, number(1, 4, whole=True), "of the details that have no setting; stored runs keep theirs")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +94,12 @@ class AgentSettings(Checked):
     def for_actions(self, size: int) -> dict[str, Any]:
         """The values of those settings that were left to the action space."""
         return {"gamma": 0.995 if size < 3 else 0.99} if self.gamma is None else {}
+
+    def wants_code_bits(self, own_networks: bool) -> bool:
+        """A user's network was made for the grid's own channels, unless a memory stands before it."""
+        if self.code_bits is not None:
+            return self.code_bits
+        return self.revision > 3 and self.normalize_observations and (self.is_recurrent or not own_networks)
 
     @property
     def is_recurrent(self) -> bool:

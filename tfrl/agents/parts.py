@@ -87,19 +87,21 @@ class Parts:
         self.observations = ObservationLayout(observation_space)
         self.actions = action_layout(action_space, given.revision)
         seed = secrets.randbits(31) if given.seed is None else given.seed
-        self.settings: Any = dataclasses.replace(given, seed=seed, **objects, **given.for_actions(self.actions.size))
+        given = dataclasses.replace(given, seed=seed, **objects, **given.for_actions(self.actions.size))
+        self.encoder = Encoder(
+            self.observations,
+            given.preprocess,
+            given.normalize_observations,
+            given.center_pixels,
+            given.revision,
+            given.wants_code_bits(self.made_from.has_networks),
+        )
+        self.settings: Any = dataclasses.replace(given, code_bits=given.code_bits or self.encoder.has_codes)
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer
         self._optimized: list[tuple[keras.Optimizer, list[keras.Variable]]] = []
         self._copy_optimizer = None if optimizer is None else functools.partial(copied, optimizer)
-        self.encoder = Encoder(
-            self.observations,
-            self.settings.preprocess,
-            self.settings.normalize_observations,
-            self.settings.center_pixels,
-            self.settings.revision,
-        )
         scaled = self.settings.normalize_rewards and self.settings.revision > 1
         self._value_scale = keras.Variable(1.0, dtype="float32", trainable=False, autocast=False) if scaled else None
         self.clock = Clock()

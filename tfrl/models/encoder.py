@@ -38,6 +38,29 @@ def _holds_pixels(space: spaces.Box) -> bool:
     return in_range and sorted(space.shape)[-2] >= 16
 
 
+def _bit_count(space: spaces.Box) -> int:
+    """How many bits the cells of a grid of codes have; 0 for any other leaf."""
+    if channel_axis(space) is None or space.dtype.kind not in "iu" or _holds_pixels(space):
+        return 0
+    span = int(space.high.max()) - int(space.low.min())
+    return span.bit_length() if 1 < span < 256 else 0
+
+
+def _bits(codes: tf.Tensor, count: int) -> tf.Tensor:
+    """`count` channels for each channel of whole numbers. In floats, which every export format has."""
+    shifted = tf.floor(tf.reshape(codes, [-1, 1]) * np.float32(0.5 ** np.arange(count)))
+    return tf.reshape(shifted - 2 * tf.floor(shifted / 2), [-1, *codes.shape[1:3], codes.shape[3] * count])
+
+
+def _channels_last(leaf: Leaf, images: tf.Tensor) -> tf.Tensor:
+    if len(leaf.shape) == 2:
+        return images[..., None]
+    if len(leaf.shape) == 4:
+        depth, height, width, channels = leaf.shape
+        return tf.reshape(tf.transpose(images, [0, 2, 3, 1, 4]), [-1, height, width, depth * channels])
+    return tf.transpose(images, [0, 2, 3, 1]) if channel_axis(leaf.space) == 0 else images
+
+
 def moments_of(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance in one of an encoder's variables."""
     mean, precision, *rest = statistics.astype(float)
@@ -59,17 +82,17 @@ class Encoder(keras.Layer):
         normalize: bool,
         center_pixels: bool,
         revision: int,
+        code_bits: bool = False,
     ) -> None:
         super().__init__(name="encoder", dtype="float32")
-        self.layout, self.preprocess, self.center_pixels, self._current = (
-            layout,
-            preprocess,
-            center_pixels,
-            revision > 1,
-        )
+        self.layout, self.preprocess, self.center_pixels = layout, preprocess, center_pixels
+        self._current = revision > 1
         self.options = {"normalize": normalize, "center_pixels": center_pixels, "revision": revision}
+        self.options["code_bits"] = code_bits
         self.stored = layout if preprocess is None else _stored_layout(layout, preprocess)
         self.has_images = any(channel_axis(leaf.space) is not None for leaf in self.stored.leaves)
+        self._bit_counts = {leaf.name: _bit_count(leaf.space) for leaf in self.stored.leaves if code_bits}
+        self.has_codes = any(self._bit_counts.values())
         # By leaf name, stacked: the mean, the reciprocal of the deviation, and for wide types the mean's lost digits.
         self.statistics = {
             leaf.name: self.add_weight(
@@ -131,18 +154,19 @@ class Encoder(keras.Layer):
         return tf.clip_by_value(centred * precision, -10.0, 10.0)
 
     def _encode_image(self, leaf: Leaf, images: tf.Tensor) -> tf.Tensor:
+        scaled = self._scaled_image(leaf, images)
+        if not (count := self._bit_counts.get(leaf.name)):
+            return scaled
+        # As a number, a code is nearly the same as its neighbour, which may stand for anything.
+        codes = tf.cast(_channels_last(leaf, images), tf.float32) - float(leaf.space.low.min())
+        return tf.concat([scaled, _bits(codes, count)], 3)
+
+    def _scaled_image(self, leaf: Leaf, images: tf.Tensor) -> tf.Tensor:
         if leaf.name in self.statistics:
-            images = self._encode_numbers(leaf, images)
-        if len(leaf.shape) == 2:
-            images = images[..., None]
-        elif len(leaf.shape) == 4:
-            depth, height, width, channels = leaf.shape
-            images = tf.reshape(tf.transpose(images, [0, 2, 3, 1, 4]), [-1, height, width, depth * channels])
-        elif channel_axis(leaf.space) == 0:
-            images = tf.transpose(images, [0, 2, 3, 1])
-        images = tf.cast(images, tf.float32)
+            return _channels_last(leaf, self._encode_numbers(leaf, images))
+        images = tf.cast(_channels_last(leaf, images), tf.float32)
         low, high = float(leaf.space.low.min()), float(leaf.space.high.max())
-        if leaf.name in self.statistics or not 0 < high - low < 1e6:
+        if not 0 < high - low < 1e6:
             return images
         bottom = -1.0 if self.center_pixels else 0.0
         scale = (1 - bottom) / (high - low)

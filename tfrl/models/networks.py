@@ -9,12 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import UsageError
+from tfrl.models.dense import QuickDense
 from tfrl.models.encoder import Encoded
 from tfrl.settings import AgentSettings
 
 # Filters, kernel size and stride. The large one is from Mnih et al. (2015), and needs 36 pixels a side.
 LARGE_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_IMAGE_LAYERS = ((16, 3, 1), (32, 3, 2))
+_FEW_CELLS = 64  # A grid of codes up to this size goes straight to the dense layers.
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -85,6 +87,8 @@ class NetworkBuilder:
     def __init__(self, settings: AgentSettings, seed: int, dtype_policy: str) -> None:
         self._settings, self._dtype = settings, dtype_policy
         self._random = np.random.default_rng(seed)
+        # After a norm it gains nothing: XLA would compute the norm again to transpose it.
+        self._dense = QuickDense if settings.revision > 3 and not settings.normalize_layers else keras.layers.Dense
 
     def _layer_options(self) -> dict[str, Any]:
         try:
@@ -101,8 +105,12 @@ class NetworkBuilder:
             "dtype": self._dtype,
         }
 
+    def _convolves(self, height: int, width: int) -> bool:
+        is_few_codes = self._settings.code_bits and height * width <= _FEW_CELLS and not self._settings.conv_layers
+        return min(height, width) >= 5 and not is_few_codes
+
     def _features(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
-        if len(inputs.shape) == 4 and min(inputs.shape[1:3]) >= 5:
+        if len(inputs.shape) == 4 and self._convolves(*inputs.shape[1:3]):
             layers, padding = self._settings.conv_layers or LARGE_IMAGE_LAYERS, self._settings.conv_padding
             if not self._settings.conv_layers and min(inputs.shape[1:3]) < 36:
                 layers, padding = SMALL_IMAGE_LAYERS, "same"
@@ -117,7 +125,7 @@ class NetworkBuilder:
 
     def _hidden_layer(self, inputs: keras.KerasTensor, width: int) -> keras.KerasTensor:
         if not self._settings.normalize_layers:
-            return keras.layers.Dense(width, self._settings.activation, **self._layer_options())(inputs)
+            return self._dense(width, self._settings.activation, **self._layer_options())(inputs)
         # The norm makes the weights' length irrelevant, but if it grew, the same step would turn them less and less.
         dense = keras.layers.Dense(width, kernel_constraint=keras.constraints.UnitNorm(), **self._layer_options())
         normalized = RootMeanSquareNorm(dtype=self._dtype)(dense(inputs))
@@ -157,7 +165,7 @@ class NetworkBuilder:
         hidden = self._joined_features(inputs := symbolic(example))
         for width in self._settings.hidden_units:
             hidden = self._hidden_layer(hidden, width)
-        outputs = (output := keras.layers.Dense(units, **self._layer_options() | {"dtype": "float32"}))(hidden)
+        outputs = (output := self._dense(units, **self._layer_options() | {"dtype": "float32"}))(hidden)
         if self._settings.normalize_layers:
             output.kernel.assign(output.kernel * 0.01)
         if last is not None:

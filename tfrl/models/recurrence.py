@@ -101,13 +101,17 @@ class Recurrence(keras.Layer):
         inputs = self._inputs(encoder.encode([_rows(leaf[:, steps]) for leaf in sequences.leaves]), _rows(states))
         inputs = tf.reshape(inputs, [-1, states.shape[1], inputs.shape[1]])
 
-        def advance(previous: tuple[tf.Tensor, tf.Tensor], now: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-            inputs, restarts, stored = now
+        by_time = [tf.transpose(one, [1, 0, 2]) for one in (inputs, restarts, states[..., : self._carried])]
+
+        def advance(previous: tuple[tf.Tensor, tf.Tensor], time: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # Not scan's own elements: XLA cannot compile their gradient.
+            inputs, restarts, stored = (one[time] for one in by_time)
             return self._advance(inputs, tf.where(restarts, stored, previous[1]))
 
-        by_time = [tf.transpose(one, [1, 0, 2]) for one in (inputs, restarts, states[..., : self._carried])]
-        blank = tf.zeros_like(self._advance(inputs[:, 0], start)[0])
-        outputs, carried = (tf.transpose(one, [1, 0, 2]) for one in tf.scan(advance, by_time, (blank, start), 1))
+        blank, times = tf.zeros_like(self._advance(inputs[:, 0], start)[0]), tf.range(states.shape[1])
+        # Weights that were read inside the loop would be kept for the gradient, once for each step.
+        with keras.StatelessScope([(weight, tf.convert_to_tensor(weight)) for weight in self.cell.weights]):
+            outputs, carried = (tf.transpose(one, [1, 0, 2]) for one in tf.scan(advance, times, (blank, start), 1))
         return tf.concat([inputs, outputs], 2), carried
 
     def recall(self, encoder: Encoder, sequences: Sequences, burn_in: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -20,7 +20,7 @@ from tfrl.saving.versions import latest
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import State
 
-_OF_INPUTS = ("normalize_observations", "center_pixels", "recurrent_units", "recurrent_cell")
+_OF_INPUTS = ("normalize_observations", "center_pixels", "code_bits", "recurrent_units", "recurrent_cell")
 _OF_LAYERS = ("hidden_units", "activation", "normalize_layers", "conv_layers", "conv_padding", "distribution")
 _OF_VALUES = ("normalize_rewards", "value_bins", "dueling")
 
@@ -43,7 +43,8 @@ def shaping(settings: Mapping[str, Any], own_networks: bool) -> State:
     names = [*_OF_INPUTS, *(() if own_networks else _OF_LAYERS)]
     if "dueling" in settings:  # The policy is the value network.
         names += _OF_VALUES[:1] if own_networks else _OF_VALUES
-    found = {name: settings[name] for name in names if name in settings}
+    # What was stored before there was a `code_bits` has none.
+    found = {"code_bits": False} | {name: settings[name] for name in names if name in settings}
     # A Keras object cannot be written down here; the user passes it again.
     return {name: value for name, value in found.items() if not isinstance(value, dict) and not hasattr(value, "build")}
 
@@ -78,6 +79,7 @@ def _inferred_settings(export: Path, info: State) -> State:
     *hidden, last = [weight for weight in weights if weight.ndim == 2] or [np.zeros((1, 1))]
     normalized = bool(hidden) and all(np.allclose(np.linalg.norm(one, axis=0), 1, atol=1e-3) for one in hidden)
     settings: State = {"hidden_units": [one.shape[1] for one in hidden], "normalize_layers": normalized}
+    settings["code_bits"] = False
     settings["activation"] = "tanh" if info.get("algorithm") in ("ppo", "reinforce") else "relu"
     if kernels := [weight.shape for weight in weights if weight.ndim == 4]:
         # Every built-in convolution moves by half its size, except a small image's second.

@@ -105,6 +105,11 @@ def _copy_policy(agent: Saved, source: Source) -> None:
             raise UsageError(f"With the weights of {source.path}, this agent's network gives other {name}.")
 
 
+def _value_terms(agent: Saved) -> tuple[object, ...]:
+    """What gives a critic's weights their meaning. Revision 1 scaled the rewards, and not the values."""
+    return agent.settings.activation, agent.settings.normalize_rewards, agent.settings.revision > 1
+
+
 def _copy_others(agent: Saved, other: Saved) -> None:
     """Critics and temperatures, where the other agent has the same under the same name."""
     taken = set(map(id, agent.policy.weights))
@@ -134,7 +139,6 @@ def take_over(agent: Saved, source: Source, value_scale: keras.Variable | None) 
         tracking.set_weights(agent, before)
         remedy = f"Make the agent with {differing}." if differing else "Make the agent with the same network."
         raise UsageError(f"{error} {remedy}") from None
-    alike = ("activation", "normalize_rewards", "revision")
-    if source.agent and all(getattr(agent.settings, name) == getattr(source.agent.settings, name) for name in alike):
+    if source.agent and _value_terms(agent) == _value_terms(source.agent):
         _copy_others(agent, source.agent)
     tracking.copy_to_targets(agent)

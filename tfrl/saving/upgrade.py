@@ -8,7 +8,7 @@ from tfrl.settings import REVISION_1
 from tfrl.spaces.observations import Observed
 from tfrl.spaces.rows import SIDES, Rows, State
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # It differs from 3 only by settings that 3 lacks.
 
 
 class _Inverted:
