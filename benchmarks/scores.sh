@@ -45,8 +45,8 @@ ppo hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64
 dqn hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64 --seed 6
 ppo hidden:BlindPendulum-v0 3 -220 -185 300000 10000 100 --recurrent-units 64
 sac hidden:BlindPendulum-v0 3 -200 -170 50000 5000 100 --recurrent-units 64
-ppo minigrid:MiniGrid-MemoryS7-v0 1 0.9 0.93 2000000 50000 100 --recurrent-units 64
-dqn minigrid:MiniGrid-MemoryS7-v0 1 0.9 0.93 50000 10000 100 --recurrent-units 64
+ppo minigrid:MiniGrid-MemoryS7-v0 3 0.9 0.93 2000000 25000 100 --recurrent-units 64
+dqn minigrid:MiniGrid-MemoryS7-v0 3 0.9 0.93 50000 10000 100 --recurrent-units 64
 ppo popgym:popgym-RepeatPreviousEasy-v0 1 0.95 0.97 200000 50000 100
 dqn popgym:popgym-RepeatPreviousEasy-v0 1 0.95 0.97 50000 10000 100
 ppo hidden:BlindCartPole-v0 1 475 490 100000 20000 100

@@ -7,6 +7,8 @@ import statistics
 import workloads
 from speed import worker
 
+LONGEST = 600  # Seconds that a run of tfrl may take.
+
 
 def run(library, name, seed, limit):
     with worker(library, name, seed, limit) as ask:
@@ -27,6 +29,7 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, help="seconds at which a peer is stopped [ten times tfrl's median]")
     options = parser.parse_args()
     for name in options.only:
-        ours = statistics.median([run("tfrl", name, seed, 300) for seed in options.seeds] or [math.inf])
+        ours = statistics.median([run("tfrl", name, seed, LONGEST) for seed in options.seeds] or [math.inf])
+        limit = options.limit or 10 * min(ours, LONGEST)
         for peer in options.peers:
-            run(peer, name, 0, options.limit or 10 * min(ours, 300))
+            limit = min(limit, run(peer, name, 0, limit))  # Only the faster peer counts.
