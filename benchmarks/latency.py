@@ -12,8 +12,12 @@ BATCHES = [np.random.default_rng(0).normal(size=(size, 4)).astype(np.float32) fo
 
 
 def microseconds(call):
+    """The mean over three seconds or more."""
     call()
-    return min(timeit.repeat(call, number=300, repeat=7)) / 300 * 1e6
+    elapsed, calls = 0.0, 0
+    while elapsed < 3:
+        elapsed, calls = elapsed + timeit.timeit(call, number=300), calls + 300
+    return elapsed / calls * 1e6
 
 
 def peer():
@@ -56,8 +60,11 @@ def main():
     env = gymnasium.make("CartPole-v1")
     agent = tfrl.DQN(env.observation_space, env.action_space, hidden_units=(64, 64), **TEXTBOOK)
     with tempfile.TemporaryDirectory() as folder:
-        agent.export(f"{folder}/1")
-        agent.export(f"{folder}/policy.tflite")
+        for name in ("1", "policy.tflite", "policy.onnx"):
+            agent.export(f"{folder}/{name}")
+        import onnxruntime  # After tfrl, which switches its telemetry off.
+
+        session = onnxruntime.InferenceSession(f"{folder}/policy.onnx")
         model, runner = (
             tf.saved_model.load(f"{folder}/1"),
             Interpreter(f"{folder}/policy.tflite").get_signature_runner(),
@@ -67,6 +74,7 @@ def main():
             "SavedModel, from Python": lambda batch: lambda: serve(observation=tf.constant(batch))["action"].numpy(),
             "LiteRT, signature runner": lambda batch: lambda: runner(observation=batch),
             "LiteRT, set_tensor and invoke": lambda batch: litert_call(f"{folder}/policy.tflite", batch),
+            "ONNX": lambda batch: lambda: session.run(["action"], {"observation": batch}),
             "`agent.predict`": lambda batch: lambda: agent.predict(batch),
         }
         rows = {name: [microseconds(form(batch)) for batch in BATCHES] for name, form in forms.items()}

@@ -96,15 +96,15 @@ def interfaces():
 
     soft_dqn = runpy.run_path(str(ROOT / "examples/custom_target.py"))["SoftDQN"]
     runs = {"fit": fitting(cartpole()), "own network": fitting(cartpole(), q_network=Subclassed())}
-    costs = step_costs(runs | {"subclass": fitting(cartpole(), soft_dqn), "act and observe": own_loop}, 10_000)
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["--preset", "defaults", "--seed", "0", "--steps", "40000", "--out", folder]
-        subprocess.run(
-            [sys.executable, ROOT / "train.py", "dqn", "CartPole-v1", *flags], check=True, capture_output=True
-        )
-        rows = RunFolder(folder).metrics()
-    costs["train.py"] = 1e6 / median(row["steps_per_second"] for row in rows[2:])
-    costs["train.py with validation"] = (rows[-1]["seconds"] - rows[1]["seconds"]) / 30_000 * 1e6
+    costs = step_costs(runs | {"subclass": fitting(cartpole(), soft_dqn), "act and observe": own_loop}, 20_000)
+    for name, algorithm in (("train.py", "dqn"), ("train.py with a subclass", "custom_target:SoftDQN")):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = ["--preset", "defaults", "--seed", "0", "--steps", "60000", "--out", folder]
+            command = [sys.executable, ROOT / "train.py", algorithm, "CartPole-v1", *flags]
+            subprocess.run(command, check=True, capture_output=True, cwd=ROOT / "examples")
+            rows = RunFolder(folder).metrics()
+        costs[name] = 1e6 / median(row["steps_per_second"] for row in rows[2:])
+        costs[f"{name}, validating"] = (rows[-1]["seconds"] - rows[1]["seconds"]) / 50_000 * 1e6
     report("Default DQN on CartPole-v1", costs)
 
 

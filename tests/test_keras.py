@@ -5,6 +5,7 @@ import http.server
 import inspect
 import multiprocessing
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,6 +116,13 @@ def test_a_deep_copy_is_independent():
     np.testing.assert_equal(agent.get_weights(), before)
     agent.fit(Wander(), 30, verbose=0)
     assert_same_weights(agent, twin)
+
+
+def test_importing_policy_lets_keras_load_all_of_tfrls_layers():
+    script = "from tfrl import Policy; import keras; print(*keras.saving.get_custom_objects())"
+    sources = "".join(path.read_text() for path in (ROOT / "tfrl/models").glob("*.py"))
+    layers = re.findall(r'serializable\("tfrl"\)\nclass (\w+)', sources)
+    assert sorted(python("-c", script).stdout.split()) == sorted(f"tfrl>{name}" for name in layers)
 
 
 @agents()

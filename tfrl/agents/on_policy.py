@@ -45,7 +45,7 @@ class OnPolicyAgent(Agent):
             kernel = [layer for layer in self.actor.layers if isinstance(layer, keras.layers.Dense)][-1].kernel
             kernel.assign(kernel * 0.01)
         self.policy = self.make_policy(self.actor, self.head)
-        self.exploration = PolicySampling(self.head)
+        self.exploration = PolicySampling(self.head, ahead=64 if self.settings.revision > 3 else 16)
         kind = WholeEpisodes if isinstance(self.settings, EpisodeSettings) else Rollouts
         self._memory = kind(self._memory_layout, self.settings)
 

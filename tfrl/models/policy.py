@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.models import heads
+from tfrl.models import heads, networks, preprocessing, values  # noqa: F401 (a stored policy may hold their layers)
 from tfrl.models.encoder import Encoder
 from tfrl.models.heads import Head
 from tfrl.models.recurrence import Recurrence

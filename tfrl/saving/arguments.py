@@ -9,7 +9,6 @@ import keras
 
 from tfrl.errors import CheckpointError
 from tfrl.math.schedules import Linear
-from tfrl.models import preprocessing  # noqa: F401 (registers its layers with Keras)
 from tfrl.models.layers import layers_by_weights
 from tfrl.spaces.config import space_from_config, space_to_config
 from tfrl.spaces.rows import State

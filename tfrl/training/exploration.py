@@ -8,7 +8,7 @@ from tfrl.math.schedules import Linear, Rate, values_at
 from tfrl.models.heads import StochasticHead
 from tfrl.spaces.rows import State
 
-_ROWS, _FEWEST_STEPS = 512, 16  # Of a table.
+_ROWS = 512  # Of a table.
 
 
 def zeta_lengths(random: np.random.Generator, shape: tuple[int, ...], longest: int) -> np.ndarray:
@@ -25,11 +25,14 @@ def held(table: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 class Exploration(abc.ABC):
-    """A subclass says how to `draw`. A draw is held for up to `hold` steps: independent noise averages out."""
+    """A subclass says how to `draw`. A draw is held for up to `hold` steps: independent noise averages out.
 
-    def __init__(self, hold: int = 1) -> None:
+    Noise is drawn for at least `ahead` steps at once.
+    """
+
+    def __init__(self, hold: int = 1, ahead: int = 16) -> None:
         self._table = np.zeros((0, 0, 0), np.float32)
-        self._used, self._hold = 0, hold
+        self._used, self._hold, self._ahead = 0, hold, ahead
 
     def __setattr__(self, name: str, value: object) -> None:
         if name[0] != "_":  # A parameter, which the noise that is already drawn knows nothing of.
@@ -56,7 +59,7 @@ class Exploration(abc.ABC):
         count = len(first)
         state = vars(self)  # Past `__setattr__`, which would cost more than all the rest.
         if self._used == len(self._table) or self._table.shape[1] != count:
-            steps = step + np.arange(count * max(2 * self._hold - 1, _ROWS // count, _FEWEST_STEPS))
+            steps = step + np.arange(count * max(2 * self._hold - 1, _ROWS // count, self._ahead))
             table = self.draw(random, steps, size).astype(np.float32).reshape(-1, count, size)
             self._table = held(table, self._lengths(random, table)) if self._hold > 1 else table
             self._used = 0
@@ -123,8 +126,8 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 class PolicySampling(Exploration):
     """Samples from a stochastic policy's own distribution."""
 
-    def __init__(self, head: StochasticHead, hold: int = 1) -> None:
-        super().__init__(hold)
+    def __init__(self, head: StochasticHead, hold: int = 1, ahead: int = 16) -> None:
+        super().__init__(hold, ahead)
         self._head = head
 
     def draw(self, random: np.random.Generator, steps: np.ndarray, size: int) -> np.ndarray:
