@@ -175,5 +175,5 @@ def test_noise_is_held():
 def test_with_the_three_switches_off_an_agent_is_the_textbook_one(name):
     agent = make(name, Chain(UNIT) if "box" in AGENTS[name][0] else Chain(), **TEXTBOOK)
     kinds = {type(layer).__name__ for layer in agent.policy.network.layers}
-    assert kinds <= {"InputLayer", "Dense", "Activation", "AppendLogDeviation"} and not agent.encoder.weights
+    assert kinds <= {"InputLayer", "QuickDense", "Activation", "AppendLogDeviation"} and not agent.encoder.weights
     assert agent.learning_rate_decay is None and getattr(agent, "policy_delay", 1) == (2 if name == "TD3" else 1)
