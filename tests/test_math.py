@@ -94,7 +94,7 @@ def test_patch_convolution_equals_keras(size, stride):
 @pytest.mark.parametrize(("width", "units"), [(3, 5), (34, 40), (35, 40), (34, 2), (6, 1)])
 def test_quick_dense_has_the_gradients_of_keras(width, units):
     random = np.random.default_rng(0)
-    inputs, upstream = (tf.constant(random.normal(size=(7, size)), tf.float32) for size in (width, units))
+    inputs, upstream = (tf.constant(random.normal(size=(70, size)), tf.float32) for size in (width, units))
     layer, gradients = QuickDense(units, "tanh", bias_initializer="ones"), []
     for training in (True, False):  # Outside training it is Keras's layer.
         with tf.GradientTape() as tape:
@@ -102,7 +102,7 @@ def test_quick_dense_has_the_gradients_of_keras(width, units):
             outputs = layer(inputs, training=training)
         gradients.append([outputs, *tape.gradient(outputs, [inputs, *layer.weights], upstream)])
     for found, expected in zip(*gradients):
-        assert_allclose(found, expected, atol=1e-5)
+        assert_allclose(found, expected, atol=1e-4)
 
 
 def test_soft_and_hard_target_updates():

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 _NARROW = 32
+_FEWEST_ROWS = 64  # With fewer, the added operations cost more than they save.
 
 
 def _product_and_sums(left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -41,6 +42,6 @@ class QuickDense(keras.layers.Dense):
     """For [batch, width] inputs, with a bias. Outside training it is Keras's own, and so are the exports."""
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        if not training:
+        if not training or (inputs.shape[0] or _FEWEST_ROWS) < _FEWEST_ROWS:
             return super().call(inputs)
         return self.activation(_affine(inputs, tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)))
