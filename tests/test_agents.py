@@ -103,6 +103,20 @@ def test_xla_and_eager_make_the_same_updates(name):
     assert_same_weights(compiled, eager, 2e-5)
 
 
+@pytest.mark.parametrize("name", ["DQN", "SAC", "PPO"])
+def test_large_batches_get_the_updates_of_keras_layers(name):
+    def train(revision):
+        env = Wander(action_space=action_space(name))
+        settings = {"rollout_steps": 64} if name == "PPO" else {"learning_starts": 56}
+        agent = make(name, env, batch_size=64, normalize_layers=False, revision=revision, **settings)
+        agent.fit(env, 64, verbose=0)
+        return agent
+
+    quick, plain = train(4), train(3)
+    assert quick.updates
+    assert_same_weights(quick, plain, 2e-5)
+
+
 @agents()
 def test_resume_is_exact_wherever_the_pause_falls(name, tmp_path):
     def fresh_env():

@@ -78,6 +78,13 @@ def test_a_search_of_format_version_1_continues(cli, pretended_training):
     assert [path.name for path in Path("search/trials").iterdir()] == ["1"]
 
 
+def test_a_sweep_of_format_version_4_keeps_its_warm_up():
+    today = RunConfig.create("sac", "Any-v0")
+    text = today.replace(learning_starts=2_000).to_toml().replace("format_version = 5", "format_version = 4")
+    assert today.agent.learning_starts is None
+    assert today.continuing(RunConfig.parse(text, Path("config.toml"))).agent.learning_starts == 2_000
+
+
 def test_tune_prunes_resumes_confirms_and_writes_a_preset(cli, pretended_training):
     command = "tune ppo Acrobot-v1 --steps 600 --gamma 0.7 --jobs 1 --quiet --out a?search --trials"
     assert "3 complete, 0 pruned" in cli(command, 3)[1]

@@ -31,6 +31,7 @@ def test_a_run_of_0_1_1_continues_and_repeats(run, tmp_path):
         ("format-2/sac", "Pendulum-v1", {"normalize_layers": True}),
         # Today its grid would give bits, and have no convolutions.
         ("format-3/ppo", "probes:Grid-v0", {"code_bits": False}),
+        ("format-4/ppo", "probes:Grid-v0", {"code_bits": True}),
     ],
 )
 def test_a_run_of_a_later_release_continues(run, env, shape, cli, tmp_path):

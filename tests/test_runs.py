@@ -219,3 +219,9 @@ def test_any_sequence_of_commands(cli, unbroken, seed):
                 assert result["mean_return"] == np.max(validations("run"), 0)[1]
                 assert_same_run("run", unbroken(f"--steps {result['steps']}"))
     assert folder.result()["steps"] == total
+
+
+def test_a_run_that_ends_in_its_warm_up_says_so(cli):
+    assert "before its first update" in cli(TRAIN, "--steps", 6, "--out", "run")[1]
+    assert "before its first update" not in cli("train --resume run --steps 16 --quiet")[1]
+    assert RunFolder("run").result()["updates"] > 0

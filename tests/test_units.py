@@ -177,3 +177,10 @@ def test_with_the_three_switches_off_an_agent_is_the_textbook_one(name):
     kinds = {type(layer).__name__ for layer in agent.policy.network.layers}
     assert kinds <= {"InputLayer", "QuickDense", "Activation", "AppendLogDeviation"} and not agent.encoder.weights
     assert agent.learning_rate_decay is None and getattr(agent, "policy_delay", 1) == (2 if name == "TD3" else 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "given", "start"), [(4, {}, 2_000), (5, {}, 10_000), (5, TEXTBOOK, 2_000), (5, {"learning_starts": 0}, 0)]
+)
+def test_sac_warms_up_for_longer_with_many_action_dimensions(size, given, start):
+    assert tfrl.SAC(UNIT, spaces.Box(-1, 1, (size,)), **given).learning_starts == start

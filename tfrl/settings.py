@@ -91,9 +91,10 @@ class AgentSettings(Checked):
         if self.recurrent_cell == "lstm" and not self.recurrent_units:
             raise UsageError("recurrent_cell='lstm' needs its width. Set recurrent_units, to 64 for example.")
 
-    def for_actions(self, size: int) -> dict[str, Any]:
-        """The values of those settings that were left to the action space."""
-        return {"gamma": 0.995 if size < 3 else 0.99} if self.gamma is None else {}
+    def left_to_spaces(self, action_size: int, has_codes: bool) -> dict[str, Any]:
+        """The values of those settings that were given as none, and that an agent keeps as it has settled them."""
+        settled = {"gamma": 0.995 if action_size < 3 else 0.99, "code_bits": has_codes}
+        return {name: value for name, value in settled.items() if getattr(self, name) is None}
 
     def wants_code_bits(self, own_networks: bool) -> bool:
         """A user's network was made for the grid's own channels, unless a memory stands before it."""
@@ -233,13 +234,25 @@ class TD3Settings(DDPGSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SACSettings(ActorCriticSettings):
-    textbook: ClassVar[dict[str, Any]] = ActorCriticSettings.textbook | {"n_step": 1, "initial_temperature": 0.2}
+    textbook: ClassVar[dict[str, Any]] = ActorCriticSettings.textbook | {
+        "n_step": 1,
+        "initial_temperature": 0.2,
+        "learning_starts": 2_000,
+    }
 
+    learning_starts: Any = setting(
+        None, optional(NATURAL), "steps before the first update; none: 2,000, or 10,000 from 5 action dimensions"
+    )
     n_step: int | None = None
     noise_hold: int = 1
     initial_temperature: float = setting(0.01, number(1e-8), "the entropy weight's starting value, in value scales")
     target_entropy: float | None = setting(None, optional(number()), "none: entropy_per_action times their number")
     entropy_per_action: float = setting(-0.5, number(), "the entropy that each dimension of the action aims for")
+
+    def left_to_spaces(self, action_size: int, has_codes: bool) -> dict[str, Any]:
+        # With many joints, a policy that starts from few random steps settles on a poor gait.
+        start = {"learning_starts": 2_000 if action_size < 5 else 10_000} if self.learning_starts is None else {}
+        return super().left_to_spaces(action_size, has_codes) | start
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -87,7 +87,7 @@ class Parts:
         self.observations = ObservationLayout(observation_space)
         self.actions = action_layout(action_space, given.revision)
         seed = secrets.randbits(31) if given.seed is None else given.seed
-        given = dataclasses.replace(given, seed=seed, **objects, **given.for_actions(self.actions.size))
+        given = dataclasses.replace(given, seed=seed, **objects)
         self.encoder = Encoder(
             self.observations,
             given.preprocess,
@@ -96,7 +96,9 @@ class Parts:
             given.revision,
             given.wants_code_bits(self.made_from.has_networks),
         )
-        self.settings: Any = dataclasses.replace(given, code_bits=given.code_bits or self.encoder.has_codes)
+        self.settings: Any = dataclasses.replace(
+            given, **given.left_to_spaces(self.actions.size, self.encoder.has_codes)
+        )
         self._seeds = np.random.default_rng(self.settings.seed)
         self._builder = NetworkBuilder(self.settings, self.make_seed(), self.made_from.dtype_policy)
         self._given_optimizer = optimizer

@@ -53,7 +53,9 @@ def closing_lines(folder: RunFolder) -> Iterator[str]:
     ending = _ENDINGS.get(result.get("ended_by", ""), "")
     unit = "updates" if "logged_return" in result else "steps"
     yield f"Trained for {result['steps']:,} {unit} in {result['seconds']:.1f} s{ending}"
-    if result.get("best_steps") == 0 and result["steps"]:
+    if result.get("updates") == 0:
+        yield "It ended before its first update, so nothing was learned: resume it with a larger budget"
+    elif result.get("best_steps") == 0 and result["steps"]:
         yield "No policy validated as well as the one that it started from, so the export is that one"
     if "improving" in result and result["ended_by"] != "score":
         yield _TRENDS[result["improving"]]

@@ -13,7 +13,7 @@ from tfrl.errors import UsageError, unknown
 from tfrl.math.schedules import Linear
 from tfrl.settings import ALGORITHMS, REVISION_1
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _PRESETS = ("tuned", "article", "defaults")
 # What formats 1 and 2 meant where they were silent.
 _BEFORE_FORMAT_3 = {"rematch_episodes": 0, "stop_score": None}

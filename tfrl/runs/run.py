@@ -172,6 +172,7 @@ class Run:
         result = {
             "format_version": 1,
             "steps": agent.steps,
+            "updates": agent.updates,
             "ended_by": "score" if agent.notes.get("reached_stop_score") else ended_by,
             **export_and_score(agent, self.config, folder, self.eval_env, self.logs),
             "seconds": round(checkpoints.seconds, 2),

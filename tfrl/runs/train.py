@@ -71,9 +71,7 @@ def resume(path: str | os.PathLike[str], *, verbose: int = 1, started: float | N
 
 def _require_same_agent(agent: Agent, config: RunConfig, folder: RunFolder) -> None:
     made_with = agent.settings.to_dict()
-    wanted = config.agent.to_dict() | config.agent.for_actions(agent.actions.size)
-    if wanted["code_bits"] is None:  # Left to the agent.
-        del wanted["code_bits"]
+    wanted = config.agent.to_dict() | config.agent.left_to_spaces(agent.actions.size, agent.encoder.has_codes)
     for name, value in wanted.items():
         if not isinstance(value, dict) and value != made_with[name]:
             raise UsageError(
