@@ -9,7 +9,7 @@ demo: $(VENV)/.core
 	$(BIN)/python train.py dqn CartPole-v1
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

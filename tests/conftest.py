@@ -18,6 +18,26 @@ def pytest_runtest_setup(item):
     gc.freeze()  # Else each collection goes through every graph that earlier tests traced.
 
 
+@pytest.fixture(autouse=True, scope="session")
+def convert_each_graph_once():
+    """An acting graph takes its weights as inputs, so hundreds of the tests' agents convert the very same one."""
+    from tfrl.compiled import litert
+
+    convert, models = litert.convert, {}
+
+    def remembered(function, owner=None):
+        if owner is not None or function.captured_inputs:
+            return convert(function, owner)
+        graph = function.graph.as_graph_def().SerializeToString(deterministic=True)
+        if graph not in models:
+            models[graph] = convert(function)
+        return models[graph]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(litert, "convert", remembered)
+        yield
+
+
 @pytest.fixture
 def cli(capfd, tmp_path, monkeypatch):
     """Runs `tfrl ARGUMENTS` in this process, in an empty folder. Gives the exit status, stdout and stderr."""
@@ -30,7 +50,3 @@ def cli(capfd, tmp_path, monkeypatch):
         return main([*command.split(), *map(str, more)]), *capfd.readouterr()
 
     return run
-
-
-def pytest_sessionfinish():
-    gc.unfreeze()

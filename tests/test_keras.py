@@ -330,8 +330,9 @@ def test_fit_in_a_forked_child_is_refused():
 
 
 def test_the_shared_suites_core_on_a_device_with_memory_of_its_own():
-    environment = os.environ | {"TF_XLA_FLAGS": "--tf_xla_enable_xla_devices"}
-    result = python(ROOT / "tests/second_device.py", env=environment)
+    # That device compiles each eager operation too, and optimising them would take longer than running them.
+    flags = {"TF_XLA_FLAGS": "--tf_xla_enable_xla_devices", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    result = python(ROOT / "tests/second_device.py", env=os.environ | flags)
     assert result.returncode == 0, result.stderr[-3000:]
 
 
