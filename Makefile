@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PAGE := examples/browser
@@ -30,7 +30,7 @@ test-browser: $(VENV)/.browser $(PAGE)/node_modules
 speed: $(VENV)/.mujoco
 	$(BIN)/python benchmarks/speed.py --chart docs/images/speed.png $(OPTIONS)
 
-scores: $(VENV)/.mujoco
+scores: $(VENV)/.mujoco $(VENV)/.box2d
 	PATH="$(abspath $(BIN)):$$PATH" bash benchmarks/scores.sh
 
 $(PAGE)/policy.onnx: savedmodels/dqn-cartpole/1/saved_model.pb $(VENV)/.onnx
@@ -47,10 +47,10 @@ $(VENV)/.core: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.ray $(VENV)/.mujoco $(VENV)/.onnx: $(VENV)/.%: setup.cfg | $(BIN)/python
+$(VENV)/.dev $(VENV)/.ray $(VENV)/.mujoco $(VENV)/.box2d $(VENV)/.onnx: $(VENV)/.%: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[dev,$*]'
 	touch $@
 
 $(VENV)/.browser: $(VENV)/.onnx
-	$(BIN)/pip install --quiet 'playwright>=1.50,<2'
+	$(BIN)/pip install --quiet 'playwright>=1.66,<2'
 	touch $@

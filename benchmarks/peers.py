@@ -8,11 +8,11 @@ from pathlib import Path
 FOLDER = Path(os.environ.get("TFRL_PEERS", Path(__file__).parent.parent / ".venv-peers"))
 PACKAGES = {
     "baselines": [
-        *("torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0"),
+        *("torch==2.16.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0"),
         *("gymnasium[mujoco,box2d]", "ale-py", "opencv-python-headless"),
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],
-    "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1"],
+    "d3rlpy": ["torch==2.16.0", "d3rlpy==2.8.1"],
 }
 
 

@@ -140,6 +140,27 @@ def test_summary_weights_files_and_the_policy_as_a_keras_file(name, tmp_path, ca
     np.testing.assert_allclose(keras.saving.load_model(tmp_path / "policy.keras")(batch), agent.predict(batch), 1e-5)
 
 
+@agents()
+def test_every_hook_may_branch_on_a_tensor(name):
+    def branching(hook):
+        def wrapped(self, *arguments, **options):
+            result = hook(self, *arguments, **options)
+            if tf.reduce_max(tf.abs(result)) < 0:
+                result = 0 * result
+            return result
+
+        return wrapped
+
+    base, env = getattr(tfrl, name), Wander(action_space=action_space(name))
+    plain = make(name, env, max_gradient_norm=1.0, **({"prioritized": True} if name == "DQN" else {}))
+    hooks = {hook: branching(getattr(base, hook)) for hook in dir(base) if hook.startswith("compute_")}
+    own = type("Branching", (base,), hooks)(env.observation_space, env.action_space, **plain.settings.to_dict())
+    for agent in (plain, own):
+        agent.fit(Wander(action_space=action_space(name)), 72, verbose=0)
+    assert own.updates
+    assert_same_weights(plain, own, 1e-4)
+
+
 @pytest.mark.parametrize("eager", [False, True])
 def test_hooks_see_each_updates_step_and_autograph_is_silent(eager, caplog):
     class Branching(tfrl.DQN):

@@ -50,7 +50,7 @@ def test_the_docs_name_every_setting():
 # From the top. A module imports from its own package and from those below.
 LAYERS = [
     "__main__", "cli", "experiments", "runs", "agents", "saving", "training", "memory", "compiled", "models", "envs",
-    "datasets", "settings", "fields", "spaces", "math", "machine", "errors",
+    "datasets", "settings", "fields", "spaces", "math", "machine", "signatures", "errors",
 ]  # fmt: skip
 
 

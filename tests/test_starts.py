@@ -10,6 +10,7 @@ from probes import Corridor, Gauge, Recall, Wander
 
 import tfrl
 from tfrl.datasets.record import Recorder
+from tfrl.spaces.observations import Observed
 from tfrl.training import settling
 
 SMALL = {"seed": 0, "hidden_units": (16,), "batch_size": 32, "learning_rate": 0.01}
@@ -150,12 +151,11 @@ def test_a_checkpoint_brings_its_critics_and_memory(tmp_path):
 @pytest.mark.parametrize("shipped", ["dqn-lunarlander", "reinforce-cartpole", "ddpg-pendulum"])
 def test_shipped_policies_can_be_started_from(shipped):
     exported = tfrl.ExportedPolicy(path := ROOT / "savedmodels" / shipped / "1")
-    cls, env = getattr(tfrl, exported.info["algorithm"].upper()), gymnasium.make(exported.info["env_id"])
-    agent = cls(env.observation_space, env.action_space, **tfrl.network_settings(path.parent))
+    cls = getattr(tfrl, exported.info["algorithm"].upper())
+    agent = cls(exported.observations.space, exported.actions.space, **tfrl.network_settings(path.parent))
     agent.load_weights(path.parent)
-    assert agent.evaluate(env, 1, seed=0).mean_return == pytest.approx(
-        exported.evaluate(env, 1, seed=0).mean_return, 0.01
-    )
+    leaves = agent.observations.examples(64)
+    np.testing.assert_allclose(agent.predict(leaves[0]), exported.serve(Observed(leaves))["action"], atol=1e-4)
 
 
 def test_a_mismatch_is_refused_by_name_and_changes_nothing(clones):

@@ -49,6 +49,51 @@ def test_ones_own_agent_and_network_train_resume_and_export(cli, mine):
         assert "inside the run's folder" in cli(command)[2] and "run.planted" not in sys.modules
 
 
+ANNOTATED = """
+import dataclasses, gymnasium, keras, tensorflow as tf, tfrl
+from gymnasium.envs.classic_control import CartPoleEnv
+from tfrl.settings import DQNSettings
+
+class Pole(CartPoleEnv):
+    def reset(self, *, seed: Unseen = None, options: Unseen = None) -> Unseen:
+        return super().reset(seed=seed)
+
+class Plain(gymnasium.vector.VectorWrapper):
+    def __init__(self, env: Unseen) -> None:
+        super().__init__(env)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(DQNSettings):
+    extra: Unseen | None = None
+
+class Typed(tfrl.DQN):
+    settings_class = Settings
+
+    def __init__(self, *spaces: Unseen, **settings: Unseen) -> None:
+        super().__init__(*spaces, **settings)
+
+    def compute_targets(self, batch: Unseen) -> Unseen:
+        targets = super().compute_targets(batch)
+        if tf.reduce_mean(targets) > 100:
+            targets = targets / 2
+        return targets
+
+def build(observation_space: Unseen, action_space: Unseen) -> Unseen:
+    return keras.Sequential([keras.layers.Dense(2)])
+
+gymnasium.register("Pole-v0", Pole, max_episode_steps=20)
+"""
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(cli):
+    Path("annotated.py").write_text(ANNOTATED)
+    own = "annotated:Typed annotated:Pole-v0 --q-network annotated:build --wrappers annotated.Plain --num-envs 2"
+    quick = "--steps 64 --learning-starts 16 --test-episodes 1 --validation-episodes 1"
+    status, _, error = cli(f"train {own} {quick} --out run")
+    assert status == 0, error
+    assert load_run_agent(RunFolder("run")).updates > 0
+
+
 def test_a_lone_checkpoint_imports_its_agent_only_when_told(cli, mine):
     Path("gift.py").write_text("import tfrl\nclass Gift(tfrl.DQN): ...")
     env = tfrl.make_env("CartPole-v1")

@@ -46,7 +46,8 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
 
 
 def missing_extra(purpose: str, extra: str) -> UsageError:
-    return UsageError(f"{purpose} needs the {extra} extra. In tfrl's folder, run: pip install '.[{extra}]'")
+    tools = ", which takes SWIG and a C++ compiler to install" if extra == "box2d" else ""
+    return UsageError(f"{purpose} needs the {extra} extra{tools}. In tfrl's folder, run: pip install '.[{extra}]'")
 
 
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:

@@ -107,7 +107,7 @@ INITIALIZER = Kind(
 def checked(name: str, value: Any, kind: Kind) -> Any:
     try:
         return kind.convert(value)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UsageError(f"{name} must be {kind.expected}. Received: {value!r}") from None
 
 

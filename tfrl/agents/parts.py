@@ -5,7 +5,7 @@ import functools
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 import keras
@@ -34,7 +34,7 @@ from tfrl.spaces.observations import ObservationLayout
 from tfrl.training.exploration import Exploration
 from tfrl.training.settling import Settling
 
-Trained: TypeAlias = keras.Layer | keras.Variable
+type Trained = keras.Layer | keras.Variable
 # The process that made the first agent. TensorFlow's threads do not survive a fork.
 _home: list[int] = []
 
@@ -311,7 +311,8 @@ class Parts:
             raise UsageError(
                 f"{compute_loss.__name__} does not depend on the network that it trains. Call the network inside it."
             )
-        if (limit := self.settings.max_gradient_norm) is not None:
+        limit = self.settings.max_gradient_norm  # AutoGraph gives up on `:=`, and then on the hooks called from here.
+        if limit is not None:
             gradients = [tf.clip_by_global_norm(group, optimizer.scale_loss(limit))[0] for group in gradients]
         optimizer.apply([gradient for group in gradients for gradient in group], variables)
         return loss

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+type Traced = tf.types.experimental.ConcreteFunction
 
 
 def on_accelerator() -> bool:

@@ -130,7 +130,7 @@ class Dataset:
                 digest.update((table + 0).tobytes())  # Adding 0 turns -0.0 into 0.0.
         return digest.hexdigest()
 
-    def select(self, episode_indices: Sequence[int] | np.ndarray) -> "Dataset":
+    def select(self, episode_indices: Sequence[int] | np.ndarray) -> Dataset:
         """These episodes, in this order, under the same spaces."""
         chosen, count = np.asarray(episode_indices), len(self.lengths)
         whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
@@ -146,7 +146,7 @@ class Dataset:
         part.terminated, part.lengths = self.terminated[chosen], self.lengths[chosen]
         return part
 
-    def split(self, share: float = 0.1, seed: int = 0) -> tuple["Dataset", "Dataset | None"]:
+    def split(self, share: float = 0.1, seed: int = 0) -> tuple[Dataset, Dataset | None]:
         """The episodes to train on, and `share` of them held out: None if that is 0 or there are fewer than five."""
         count = len(self.lengths)
         if not fields.checked("share", share, fields.FRACTION) or count < _FEWEST_EPISODES_TO_SPLIT:
@@ -155,7 +155,7 @@ class Dataset:
         shuffled = np.random.default_rng(fields.checked("seed", seed, fields.NATURAL)).permutation(count)
         return self.select(np.sort(shuffled[held:])), self.select(np.sort(shuffled[:held]))
 
-    def with_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> "Dataset":
+    def with_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> Dataset:
         """The same data, checked against an environment's spaces and in their shapes and types."""
         arguments = self._arguments()
         arguments.update(observation_space=observation_space, action_space=action_space)

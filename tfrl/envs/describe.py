@@ -1,6 +1,5 @@
 """What exports and checkpoints record about the environment that they were trained on."""
 
-import inspect
 import multiprocessing.reduction
 import operator
 from typing import Any
@@ -12,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from tfrl.envs import atari
 from tfrl.envs.imports import is_trusted
 from tfrl.envs.privacy import WITHHELD, public_task
+from tfrl.signatures import signature
 
 _INCIDENTAL_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "render_mode")
 
@@ -38,7 +38,7 @@ def _vector_wrappers(env: object) -> list[dict[str, Any]]:
     if not isinstance(env, VectorWrapper):
         return []
     cls = type(env)
-    names = list(inspect.signature(cls.__init__).parameters)[2:]
+    names = list(signature(cls.__init__).parameters)[2:]
     return [*_vector_wrappers(env.env), {"name": f"{cls.__module__}:{cls.__name__}", WITHHELD: names}]
 
 

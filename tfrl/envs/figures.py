@@ -20,7 +20,7 @@ def as_numbers(values: Mapping[str, Raw]) -> dict[str, float]:
     for key, value in values.items():
         try:
             numbers |= {} if value is None else {key: float(np.asarray(value, float).reshape(()))}
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if key != SUCCESS:
                 raise UsageError(f"To be logged, info[{key!r}] must be one number. Received: {value!r}") from None
     return numbers

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import inspect
 from collections.abc import Sequence
 from math import isfinite
 from typing import Any
@@ -13,6 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from tfrl.envs.figures import as_numbers
 from tfrl.errors import UsageError
+from tfrl.signatures import signature
 from tfrl.spaces.observations import ObservationLayout, Observed, Raw
 from tfrl.spaces.reader import Reader, read_rewards
 
@@ -100,7 +100,7 @@ class LocalGroup(EnvGroup):
         self._last: Sequence[Raw] = ()
         self._infos: Sequence[Info] = ()
         try:
-            inspect.signature(envs[0].unwrapped.reset).bind(seed=None)
+            signature(envs[0].unwrapped.reset).bind(seed=None)
         except TypeError:
             raise UsageError(f"The environment's reset takes no seed. {_OLD_API}") from None
 

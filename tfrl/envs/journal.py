@@ -59,7 +59,7 @@ class Journal:
         return {"starts": self.starts, "began": self.began, "ticks": self.ticks, "actions": np.array(self.actions)}
 
     @classmethod
-    def from_state(cls, state: State) -> "Journal":
+    def from_state(cls, state: State) -> Journal:
         journal = cls(state["starts"])
         journal.began, journal.ticks, journal.actions = np.array(state["began"]), state["ticks"], list(state["actions"])
         return journal

@@ -81,7 +81,9 @@ class Rollouts(_Fresh):
         rows = self._take_pending().select(slice(-self._size, None))  # There are more after a change of environments.
         self._planned_at = self.steps
         (count, size), epochs, length = self.program.specs["minibatches"].shape, self._settings.epochs, self._length
-        shuffled = random.permuted(np.tile(np.arange(rows.size // length, dtype=np.int32), (epochs, 1)), axis=1)
+        shuffled: np.ndarray = random.permuted(
+            np.tile(np.arange(rows.size // length, dtype=np.int32), (epochs, 1)), axis=1
+        )
         if length > 1:  # Each epoch cuts the sequences elsewhere.
             starts = shuffled * length + random.integers(length, size=(epochs, 1), dtype=np.int32)
             shuffled = (starts[..., None] + np.arange(length, dtype=np.int32)).reshape(epochs, -1) % rows.size

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -14,7 +13,7 @@ from tfrl.math.precision import split_float64
 from tfrl.spaces.observations import Leaf, ObservationLayout, channel_axis
 
 # What networks take: one tensor, or several by name.
-Encoded: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
+type Encoded = tf.Tensor | dict[str, tf.Tensor]
 
 
 def leaf_specs(leaves: Sequence[Leaf], batch: int | None = None) -> list[tf.TensorSpec]:

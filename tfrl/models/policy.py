@@ -104,7 +104,7 @@ class Policy(keras.Model):
         return config | keras.saving.serialize_keras_object(layers)
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Policy":
+    def from_config(cls, config: dict[str, Any]) -> Policy:
         observations, actions = map(space_from_config, config["spaces"])
         network, preprocess = keras.saving.deserialize_keras_object([config["network"], config["preprocess"]])
         encoder = Encoder(ObservationLayout(observations), preprocess, **config["encoder"])

@@ -1,6 +1,5 @@
 """The agent that a run's configuration describes, new or from a checkpoint."""
 
-import inspect
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,20 +18,21 @@ from tfrl.runs.folder import RunFolder
 from tfrl.saving import checkpoint
 from tfrl.saving.arguments import rebuild
 from tfrl.settings import ALGORITHMS
+from tfrl.signatures import signature
 
 Spaces = Sequence[gymnasium.Space]  # Of observations, and of actions.
 
 
 def _networks(config: RunConfig, spaces: Spaces) -> dict[str, Any]:
     constructors = [base.__init__ for base in agent_class(config.algorithm).__mro__]
-    taken = {name for one in constructors for name in inspect.signature(one).parameters if is_network(name)}
+    taken = {name for one in constructors for name in signature(one).parameters if is_network(name)}
     networks = {}
     for name, function in sorted(config.networks.items()):
         if name not in taken:
             raise UsageError(f"{config.algorithm} has no {name}. Its networks: {', '.join(sorted(taken)) or 'none'}.")
         build = import_named(function)
         try:
-            inspect.signature(build).bind(*spaces)
+            signature(build).bind(*spaces)
         except TypeError:
             raise UsageError(f"{function} must be a function of (observation_space, action_space).") from None
         networks[name] = build(*spaces)

@@ -59,7 +59,7 @@ class RunConfig:
     first_format: int = field(default=FORMAT_VERSION, compare=False)  # Of the release whose defaults it has.
 
     @classmethod
-    def create(cls, algorithm: str, env: str | None, preset: str | None = None, **overrides: Any) -> "RunConfig":
+    def create(cls, algorithm: str, env: str | None, preset: str | None = None, **overrides: Any) -> RunConfig:
         """The defaults, then the preset (by default the tuned one, if there is one), then `overrides`.
 
         The settings that shape the networks of `init` come just before the preset or the overrides that name it.
@@ -82,7 +82,7 @@ class RunConfig:
     @classmethod
     def _from_values(
         cls, algorithm: str, env: str | None, settings: type[AgentSettings], values: Mapping[str, Any]
-    ) -> "RunConfig":
+    ) -> RunConfig:
         run_names, kinds = RunSettings.declared(), algorithms.declared(settings)
         if shared := sorted(run_names.keys() & kinds.keys()):
             raise UsageError(f"{shared[0]} is a setting of runs. Give that of {algorithm} another name.")
@@ -99,11 +99,11 @@ class RunConfig:
         return cls(algorithm, env, RunSettings.from_dict(run), settings.from_dict(agent), networks)
 
     @classmethod
-    def read(cls, file: Path, importing: bool | str = True) -> "RunConfig":
+    def read(cls, file: Path, importing: bool | str = True) -> RunConfig:
         return cls.parse(read_text(file), file, importing)
 
     @classmethod
-    def parse(cls, text: str, file: Path, importing: bool | str = True) -> "RunConfig":
+    def parse(cls, text: str, file: Path, importing: bool | str = True) -> RunConfig:
         """What `to_toml` wrote, in this release or an earlier one. `file` is for errors.
 
         `importing` says whether a user's own agent may be imported, or names the only one that may. The settings of one
@@ -157,11 +157,11 @@ class RunConfig:
 
         return public_task(self.env_arguments())
 
-    def replace(self, **values: Any) -> "RunConfig":
+    def replace(self, **values: Any) -> RunConfig:
         changed = self._from_values(self.algorithm, self.env, type(self.agent), _overridden(self._settings(), values))
         return replace(changed, given=self.given | values, first_format=self.first_format)
 
-    def continuing(self, stored: "RunConfig") -> "RunConfig":
+    def continuing(self, stored: RunConfig) -> RunConfig:
         """What the same command meant when `stored` was made, if the defaults and presets have changed since."""
         is_older = stored.first_format < self.first_format or stored.agent.revision < self.agent.revision
         is_alike = (stored.algorithm, stored.env) == (self.algorithm, self.env)

@@ -47,7 +47,7 @@ class RunFolder:
         self.savedmodel = self.path / "savedmodel"
 
     @classmethod
-    def fresh(cls, config: RunConfig) -> "RunFolder":
+    def fresh(cls, config: RunConfig) -> RunFolder:
         """A new, empty folder under runs/."""
         task = re.sub(r"[^\w.-]", "_", config.task_name)
         stem = "-".join([title(config.algorithm).lower(), task, time.strftime("%Y%m%d-%H%M%S")])

@@ -23,7 +23,7 @@ def describe(value: object) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # About lambdas, which `load` refuses by name.
             return keras.saving.serialize_keras_object(value)
-    except (TypeError, ValueError, NotImplementedError):
+    except TypeError, ValueError, NotImplementedError:
         return {"class_name": type(value).__name__, "config": None}
 
 

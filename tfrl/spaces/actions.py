@@ -26,7 +26,7 @@ def _float32_towards(bound: np.ndarray, inside: np.ndarray) -> np.ndarray:
 class ActionLayout:
     """Of a space that is one array. `action_layout` gives the right kind for any."""
 
-    parts: Sequence[tuple[Leaf, "ActionLayout"]] = ()
+    parts: Sequence[tuple[Leaf, ActionLayout]] = ()
 
     def __init__(self, space: Any, revision: int = 2) -> None:
         if not is_array_space(space):
@@ -98,7 +98,7 @@ class ActionLayout:
             try:
                 if mask is not None:
                     row[:] = self._flat_mask(mask).astype(float).reshape(self.mask_size) > 0
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 raise UsageError(
                     f"An action mask for {self.space} must have {self.mask_size} entries, each 0 or 1. "
                     f"Received: {mask!r}"
@@ -143,7 +143,7 @@ class JointLayout(ActionLayout):
     def from_env(self, action: Raw, count: int = 1) -> np.ndarray:
         try:
             return self.join([part.from_env(leaf.pick(action), count) for leaf, part in self.parts])
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise UsageError(f"The action {action!r} is not in the action space {self.space}.") from None
 
     def flat(self, action: Raw) -> np.ndarray:

@@ -26,7 +26,7 @@ class Observed(NamedTuple):
     masks: np.ndarray | None = None
 
     @classmethod
-    def join(cls, parts: Sequence["Observed"]) -> "Observed":
+    def join(cls, parts: Sequence[Observed]) -> Observed:
         leaves, masks = zip(*parts)
         joined = [np.concatenate(leaf) for leaf in zip(*leaves)]
         if not (given := [mask for mask in masks if mask is not None]):
@@ -34,10 +34,10 @@ class Observed(NamedTuple):
         filled = [np.ones((len(one[0]), given[0].shape[1]), bool) if mask is None else mask for one, mask in parts]
         return cls(joined, np.concatenate(filled))
 
-    def select(self, rows: slice | np.ndarray) -> "Observed":
+    def select(self, rows: slice | np.ndarray) -> Observed:
         return Observed([leaf[rows] for leaf in self.leaves], None if self.masks is None else self.masks[rows])
 
-    def replace(self, rows: np.ndarray, fresh: "Observed") -> "Observed":
+    def replace(self, rows: np.ndarray, fresh: Observed) -> Observed:
         """A copy whose `rows` (ascending indices) are taken from `fresh`."""
         count = len(self.leaves[0])
         if len(rows) == count:

@@ -25,10 +25,10 @@ def require_finite(array: np.ndarray, source: str) -> np.ndarray:
 def read_rewards(rewards: Raw, count: int) -> np.ndarray:
     try:
         array = np.array(rewards, float).reshape(count)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         try:  # Some may come in arrays of one, and others bare.
             array = np.hstack(rewards).astype(float).reshape(count)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise UsageError(f"A reward must be one number. For {count} of them, received: {rewards!r}") from None
     return require_finite(array, "reward")
 
@@ -131,7 +131,7 @@ class Reader:
     def _require_same_text(self, leaf: Leaf, batch: Raw, nested: bool) -> None:
         try:
             texts = leaf.pick(batch) if nested else [leaf.pick(one) for one in batch]
-        except (KeyError, IndexError):  # It is not needed.
+        except KeyError, IndexError:  # It is not needed.
             return
         for text in () if texts is None else filter(None, texts):
             if text != (known := self._texts.setdefault(leaf.name, text)):

@@ -39,7 +39,7 @@ class Rows(dict[str, np.ndarray]):
     """
 
     @classmethod
-    def between(cls, before: Observed, after: Observed, **columns: np.ndarray) -> "Rows":
+    def between(cls, before: Observed, after: Observed, **columns: np.ndarray) -> Rows:
         rows = cls(columns)
         for index, pair in enumerate(zip(before.leaves, after.leaves)):
             rows[f"before_{index}"], rows[f"after_{index}"] = pair
@@ -48,7 +48,7 @@ class Rows(dict[str, np.ndarray]):
         return rows
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+    def concatenate(cls, parts: Sequence[Rows]) -> Rows:
         """Only masks can be missing from a part, and a missing mask allows everything."""
         if len(parts) == 1:
             return parts[0]
@@ -67,7 +67,7 @@ class Rows(dict[str, np.ndarray]):
     def leaves(self, side: str, count: int) -> list[np.ndarray]:
         return [self[f"{side}_{index}"] for index in range(count)]
 
-    def select(self, rows: slice | np.ndarray) -> "Rows":
+    def select(self, rows: slice | np.ndarray) -> Rows:
         if isinstance(rows, slice) or rows.dtype == bool:
             return Rows({name: column[rows] for name, column in self.items()})
         return Rows({name: column.take(rows, 0) for name, column in self.items()})  # Several times quicker.

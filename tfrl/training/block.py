@@ -50,7 +50,7 @@ class Block:
         """Given the inputs in their order."""
         try:
             results = self._call(tensors)[0].numpy()
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        except tf.errors.InvalidArgumentError, tf.errors.UnimplementedError:
             if self._proven or self.mode == "graph":
                 raise
             self._jit = False  # Only compiling tells that XLA lacks something, and then no update has run.

@@ -146,7 +146,7 @@ class DetailedReport(ScalarReport):
             figures["replay_size"] = len(agent.replay)
         if not agent.actions.shape:
             counts = np.bincount(np.array(episode.actions) - agent.actions.offset, minlength=agent.actions.mask_size)
-            figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts)}
+            figures |= {f"action_{index + agent.actions.offset}": count for index, count in enumerate(counts.tolist())}
         self._write({f"episode/{name}": value for name, value in figures.items()})
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
