@@ -173,9 +173,9 @@ def test_saturated_actions_stay_in_odd_boxes(space):
 
 def test_a_gaussian_policy_takes_unbounded_actions():
     env = Match(spaces.Box(-np.inf, np.inf, (1,), np.float32), [2.0, -2.0])
-    agent = make("PPO", env, learning_rate=0.02)
+    agent = make("PPO", env, learning_rate=0.01)
     agent.fit(env, 1_200, verbose=0)
-    np.testing.assert_allclose(agent.predict([5, 6]), [[2], [-2]], atol=0.5)
+    np.testing.assert_allclose(agent.predict([5, 6]), [[2], [-2]], atol=0.3)
 
 
 @pytest.mark.parametrize("env_id", ["Blackjack-v1", "FrozenLake-v1", "Taxi-v4"])

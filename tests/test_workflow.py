@@ -160,7 +160,8 @@ def test_a_run_out_of_time_validates_exports_and_can_have_more(cli, monkeypatch)
 def test_a_sweep_of_format_2_keeps_its_defaults(cli, tmp_path):
     old = RunConfig.create("ppo", "Acrobot-v1", seed=0, gamma=0.5, epochs=3)
     fake_run(folder := tmp_path / "sweep/ppo/seed-0", old, [(10, 0)])
-    text = re.sub(r"rematch_episodes.*\n|max_minutes.*\n", "", old.to_toml()).replace("_version = 4", "_version = 2")
+    text = re.sub(r"rematch_episodes.*\n|max_minutes.*\n", "", old.to_toml())
+    text = re.sub(r"format_version = \d+", "format_version = 2", text)
     (folder / "config.toml").write_text(text.replace('stop_score = "target"', 'stop_score = "none"'))
     for _ in range(2):  # Resuming rewrites the file in today's format.
         stored = RunFolder(folder).config()
