@@ -180,7 +180,8 @@ def test_with_the_three_switches_off_an_agent_is_the_textbook_one(name):
 
 
 @pytest.mark.parametrize(
-    ("size", "given", "start"), [(4, {}, 2_000), (5, {}, 10_000), (5, TEXTBOOK, 2_000), (5, {"learning_starts": 0}, 0)]
+    ("size", "given", "start"),
+    [(4, {}, 2_000), (5, {}, 10_000), (8, {}, 2_000), (5, TEXTBOOK, 2_000), (5, {"learning_starts": 0}, 0)],
 )
-def test_sac_warms_up_for_longer_with_many_action_dimensions(size, given, start):
+def test_sac_warms_up_for_longer_with_several_action_dimensions(size, given, start):
     assert tfrl.SAC(UNIT, spaces.Box(-1, 1, (size,)), **given).learning_starts == start

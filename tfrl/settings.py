@@ -241,7 +241,7 @@ class SACSettings(ActorCriticSettings):
     }
 
     learning_starts: Any = setting(
-        None, optional(NATURAL), "steps before the first update; none: 2,000, or 10,000 from 5 action dimensions"
+        None, optional(NATURAL), "steps before the first update; none: 2,000, or 10,000 with 5 to 7 action dimensions"
     )
     n_step: int | None = None
     noise_hold: int = 1
@@ -250,8 +250,9 @@ class SACSettings(ActorCriticSettings):
     entropy_per_action: float = setting(-0.5, number(), "the entropy that each dimension of the action aims for")
 
     def left_to_spaces(self, action_size: int, has_codes: bool) -> dict[str, Any]:
-        # With many joints, a policy that starts from few random steps settles on a poor gait.
-        start = {"learning_starts": 2_000 if action_size < 5 else 10_000} if self.learning_starts is None else {}
+        # With several joints, a policy that starts from few random steps settles on a poor gait. With more, the
+        # longer start did worse.
+        start = {"learning_starts": 10_000 if 5 <= action_size <= 7 else 2_000} if self.learning_starts is None else {}
         return super().left_to_spaces(action_size, has_codes) | start
 
 
