@@ -7,9 +7,8 @@ from hypothesis import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # Two workers share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# These two as the command line has them, so that its processes round as this one does.
+# As the command line has it, so that its processes round as this one does.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -1,9 +1,11 @@
+import os
+
 import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from kit import action_space, agents, assert_same_weights, make, python
+from kit import ROOT, action_space, agents, assert_same_weights, make, python
 from probes import Wander
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -62,6 +64,13 @@ def test_a_command_on_a_game_prints_only_its_result(command, tmp_path):
     agent.export(tmp_path / "policy", env_id="MsPacman-v0", env_args={"obs_type": "ram"})
     result = python("-m", "tfrl", *command.split(), "policy", "--max-steps", 3, cwd=tmp_path, check=True)
     assert result.stdout.startswith("Mean return 0.0") and not result.stderr
+
+
+def test_a_command_never_convolves_with_onednns_reference_code():
+    """That takes seventy times as long, and is what a processor without AVX-512 gets if oneDNN is forced on."""
+    command = ["evaluate", ROOT / "savedmodels/dqn-mspacman", "--episodes", 1, "--max-steps", 2]
+    result = python("-m", "tfrl", *command, env=os.environ | {"ONEDNN_VERBOSE": "1"}, check=True)
+    assert "Mean return" in result.stdout and "convolution,ref" not in result.stdout
 
 
 def test_games_give_raw_scores_sticky_actions_and_one_frame_skip():

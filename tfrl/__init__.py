@@ -6,7 +6,7 @@ Names load on first use, so `import tfrl` does not import TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.5.0"
+__version__ = "0.5.1"
 
 if TYPE_CHECKING:
     from tfrl.agents.agent import Agent, load

@@ -9,7 +9,6 @@ import os
 def start_tensorflow() -> None:
     """The caller's variables are never freed afterwards, so keep environments out of them: ALE complains at exit."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # A sweep's runs share the card.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")  # Where the processor has it.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
