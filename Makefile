@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP ?= $(BIN)/pip
 PAGE := examples/browser
 
 .PHONY: demo test lint test-cluster browser test-browser speed scores
@@ -44,13 +45,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet -e .
+	$(PIP) install --quiet -e .
 	touch $@
 
 $(VENV)/.dev $(VENV)/.ray $(VENV)/.mujoco $(VENV)/.box2d $(VENV)/.onnx: $(VENV)/.%: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet -e '.[dev,$*]'
+	$(PIP) install --quiet -e '.[dev,$*]'
 	touch $@
 
 $(VENV)/.browser: $(VENV)/.onnx
-	$(BIN)/pip install --quiet 'playwright>=1.66,<2'
+	$(PIP) install --quiet 'playwright>=1.66,<2'
 	touch $@

@@ -100,6 +100,7 @@ def test_the_c_loader_runs_it(trained, tmp_path):
     libraries, program = tf.sysconfig.get_lib(), tmp_path / "load"
     flags = [f"-I{tf.sysconfig.get_include()}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
     linked = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", "-Wl,--allow-shlib-undefined"]
+    linked += ["-fuse-ld=gold"] if shutil.which("ld.gold") else []  # Six times as quick on libraries this large.
     subprocess.run(["cc", ROOT / "tests/consumers/load_saved_model.c", "-o", program, *flags, *linked], check=True)
     signature = read_graph(trained[0] / "1").signature_def["serving_default"]
     names = [signature.inputs["observation"].name.split(":")[0], *signature.outputs["action"].name.split(":")]
