@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 
@@ -54,4 +55,4 @@ def cli(capfd, tmp_path, monkeypatch):
 
 
 def pytest_sessionfinish():
-    gc.unfreeze()  # Else ALE reports its environments as leaked.
+    atexit.register(gc.unfreeze)  # Else ALE reports leaks. Any sooner, and pytest would collect it all five times.

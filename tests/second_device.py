@@ -18,12 +18,11 @@ def train(name, steps, agent=None, **settings):
 
 
 for name, settings in [("DQN", {"run_eagerly": True, "gradient_steps": 1}), *((name, {}) for name in AGENTS)]:
-    settings["jit_compile"] = "auto"
     on_host = train(name, 0, **settings)
     initial = on_host.get_weights()  # A seeded initializer draws other numbers on another device.
     train(name, 72, on_host)
     with tf.device("/device:XLA_CPU:0"), tempfile.TemporaryDirectory() as folder:
-        (agent := train(name, 0, **settings)).set_weights(initial)
+        (agent := train(name, 0, jit_compile="auto", **settings)).set_weights(initial)
         train(name, 5, agent).save(folder)
         agent = train(name, 67, tfrl.load(folder))
         assert agent.updates and "XLA_CPU" in agent.policy.network.weights[0].value.device
