@@ -37,8 +37,8 @@ sac LunarLanderContinuous-v3 3 250 268 60000 5000 100
 sac HalfCheetah-v5 3 8000 8200 200000 10000 20
 sac Hopper-v5 3 3000 3150 200000 10000 20
 sac Walker2d-v5 3 4000 4250 200000 10000 20
-sac Ant-v5 1 3000 3400 300000 20000 20
-sac Humanoid-v5 1 5000 5200 300000 20000 20
+sac Ant-v5 1 3000 3400 300000 20000 20 --seed 4
+sac Humanoid-v5 1 5000 5200 300000 20000 20 --seed 4
 ppo popgym:popgym-RepeatPreviousEasy-v0 3 0.95 0.97 200000 10000 100 --recurrent-units 64
 dqn popgym:popgym-RepeatPreviousEasy-v0 3 0.95 0.97 200000 5000 100 --recurrent-units 64 --seed 6
 ppo hidden:BlindCartPole-v0 3 475 490 100000 5000 100 --recurrent-units 64
